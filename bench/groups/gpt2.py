@@ -1,5 +1,6 @@
 """docs/examples/gpt2.py against transformers: a whole model, with the host's time included."""
 
+import copy
 import functools
 import statistics
 import time
@@ -10,65 +11,65 @@ import torch
 from ..cases import CustomCase, Expected, Group
 from ..check import check_roughly
 from ..timing import ROUNDS, turns
+from ._gpt2_peers import PEERS
 
-_PEER = "transformers, eager"
-_PROMPT, _STEPS = 128, 64  # of the decode case
+_PROMPT, _STEPS = 128, 64  # of the decode cases
+_CHECKS = 3  # torch.compile warms up, records a graph, and only then replays it
 
 
-class _Transformers:
-    """A model of transformers, with the example's methods."""
+@functools.cache
+def _models(device: str, **sizes: int) -> tuple[Any, Any]:
+    """transformers' model in float32 and in bfloat16, with equal weights."""
+    # Imported late, since listing the cases does not need it and it takes seconds.
+    import transformers
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
+    torch.manual_seed(0)
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes))
+    model = model.eval().requires_grad_(False).to(device, torch.bfloat16)
+    return copy.deepcopy(model).float(), model
 
-    def prefill(self, prompts: Any) -> Any:
-        self.cache = None
-        return self._forward(prompts)
 
-    def decode(self, tokens: Any) -> Any:
-        return self._forward(tokens[:, None])
+@functools.cache
+def _problem(
+    batch: int, prompt: int, steps: int, device: str, **sizes: int
+) -> tuple[Any, Any, list[Any]]:
+    """Our model, a set of tokens for each check, and their logits. The peers' cases share them."""
+    from docs.examples.gpt2 import GPT2
 
-    def _forward(self, tokens: Any) -> Any:
-        with torch.inference_mode():
-            # By position, since the cache's name depends on the release.
-            logits, self.cache = self.model(tokens, self.cache, logits_to_keep=1).to_tuple()
-        return logits[:, 0]
+    exact, _ = _models(device, **sizes)
+    weights = {name: value.cpu().numpy() for name, value in exact.transformer.state_dict().items()}
+    ours = GPT2(exact.config.to_dict(), weights, "bfloat16", batch)
+    torch.manual_seed(0)
+    tokens = torch.randint(exact.config.vocab_size, (_CHECKS, batch, prompt + steps))
+    wanted = [exact(ids, logits_to_keep=steps + 1).logits.double() for ids in tokens.to(device)]
+    return ours, tokens, wanted
 
 
 def checked_models(
-    batch: int, prompt: int, steps: int, device: str, **sizes: int
+    peer: str, batch: int, prompt: int, steps: int, device: str, **sizes: int
 ) -> dict[str, tuple[Any, Any, list[Any]]]:
     """Each contender's model, prompts and later tokens, once its logits have proved right."""
-    # Imported late, since listing the cases needs neither and transformers takes seconds.
-    import transformers
-
-    from docs.examples.gpt2 import GPT2
-
-    torch.manual_seed(0)
-    config = transformers.GPT2Config(**sizes)
-    model = transformers.GPT2LMHeadModel(config).eval().requires_grad_(False).bfloat16().float()
-    weights = {name: value.numpy() for name, value in model.transformer.state_dict().items()}
-    ours = GPT2(config.to_dict(), weights, "bfloat16", batch)
-
-    tokens = torch.randint(config.vocab_size, (batch, prompt + steps))
-    wanted = model.to(device)(tokens.to(device), logits_to_keep=steps + 1).logits.double()
-    contenders: dict[str, tuple[Any, Any]] = {
+    ours, tokens, wanted = _problem(batch, prompt, steps, device, **sizes)
+    theirs = PEERS[peer](_models(device, **sizes)[1], tokens[0, :, :prompt].to(device), steps)
+    contenders = {
         "ours": (ours, ours.xp.asarray(tokens.numpy())),
-        _PEER: (_Transformers(model.bfloat16()), tokens.to(device)),
+        peer: (theirs, tokens.to(device)),
     }
     checked = {}
-    for name, (contender, ids) in contenders.items():
-        prompts, later = ids[:, :prompt], list(ids[:, prompt:].T)
-        for i in range(steps + 1):
-            logits = contender.decode(later[i - 1]) if i else contender.prefill(prompts)
-            check_roughly(torch.from_dlpack(logits).float(), Expected(wanted[:, i], torch.float32))
-        checked[name] = contender, prompts, later
+    for name, (model, sets) in contenders.items():
+        for ids, want in zip(sets, wanted):
+            prompts, later = ids[:, :prompt], [ids[:, prompt + i] for i in range(steps)]
+            for i in range(steps + 1):
+                logits = model.decode(later[i - 1]) if i else model.prefill(prompts)
+                got = torch.from_dlpack(logits).float()
+                check_roughly(got, Expected(want[:, i], torch.float32))
+        checked[name] = model, prompts, later
     return checked
 
 
-def _measure(batch: int, prompt: int, steps: int) -> tuple[float, dict[str, float]]:
+def _measure(peer: str, batch: int, prompt: int, steps: int) -> tuple[float, dict[str, float]]:
     """The seconds of one decode step or, with no steps, of the prefill."""
-    contenders = checked_models(batch, prompt, steps, "cuda")
+    contenders = checked_models(peer, batch, prompt, steps, "cuda")
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for name in turns(list(contenders), ROUNDS):
         model, prompts, later = contenders[name]
@@ -79,7 +80,7 @@ def _measure(batch: int, prompt: int, steps: int) -> tuple[float, dict[str, floa
             for tokens in later:
                 model.decode(tokens)
         samples[name].append((_when_idle() - start) / max(steps, 1))
-    return statistics.median(samples["ours"]), {_PEER: statistics.median(samples[_PEER])}
+    return statistics.median(samples["ours"]), {peer: statistics.median(samples[peer])}
 
 
 def _when_idle() -> float:
@@ -92,21 +93,25 @@ GROUPS = (
         name="gpt2",
         description=(
             "The GPT-2 example on CuPy, with 124 million random weights in bfloat16, against "
-            "transformers in eager mode with its default attention. Times are by the host's clock. "
-            "Both fill a KV cache, and compute only the last token's logits. Decode is the mean of "
-            f"{_STEPS} steps after a prompt of {_PROMPT} tokens, and ours replays a graph."
+            "transformers with PyTorch's fused attention: in eager mode, under "
+            '`torch.compile(mode="reduce-overhead")`, and with the eager step captured in a CUDA '
+            "graph. The last two have a `StaticCache` of just the length needed, and prefill "
+            "without a mask, as eager mode does. Times are by the host's clock. All fill a KV "
+            "cache, and compute only the last token's logits. Decode is the mean of "
+            f"{_STEPS} steps after a prompt of {_PROMPT} tokens. Ours replays a graph to decode, "
+            "but not to prefill."
         ),
         cases=[
             CustomCase(
-                name="prefill 8x1024",
-                measure=functools.partial(_measure, 8, 1024, 0),
-                part="prefill",
-            ),
-            CustomCase(
-                name="decode, batch 1",
-                measure=functools.partial(_measure, 1, _PROMPT, _STEPS),
-                part="decode",
-            ),
+                name=f"{phase} {size}, {peer}",
+                measure=functools.partial(_measure, peer, *shape),
+                part=f"{phase}, {peer}",
+            )
+            for phase, size, shape in (
+                ("prefill", "8x1024", (8, 1024, 0)),
+                ("decode", "at batch 1", (1, _PROMPT, _STEPS)),
+            )
+            for peer in PEERS
         ],
     ),
 )

@@ -12,19 +12,20 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from bench.check import WrongResultError
+from bench.groups._gpt2_peers import Eager
 from bench.groups.gpt2 import checked_models
 from docs.examples import gpt2
 
 pytestmark = pytest.mark.archs("sm_90")
 
 WORDS, POSITIONS = 101, 20
+SIZES = {"n_embd": 64, "n_head": 2, "n_layer": 2, "n_positions": POSITIONS}
 
 
 @pytest.fixture(scope="module")
 def reference():
     torch.manual_seed(0)
-    sizes = {"n_embd": 64, "n_head": 2, "n_layer": 2, "n_positions": POSITIONS}
-    config = GPT2Config(vocab_size=WORDS, bos_token_id=0, eos_token_id=0, **sizes)
+    config = GPT2Config(vocab_size=WORDS, bos_token_id=0, eos_token_id=0, **SIZES)
     model = GPT2LMHeadModel(config).eval().requires_grad_(False)
     # A new model's biases are zero and its attention is almost uniform, which would hide mistakes.
     for parameter in model.parameters():
@@ -87,10 +88,40 @@ def test_pytorch_is_not_imported():
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
 
 
-def test_the_benchmark_admits_only_right_logits(backend, monkeypatch):
+def benchmark(backend, peer, steps):
     device = "cpu" if backend.simulated else "cuda"
-    sizes = {"n_embd": 64, "n_head": 2, "n_layer": 2, "n_positions": POSITIONS, "vocab_size": WORDS}
-    assert len(checked_models(2, 5, 3, device, **sizes)) == 2
+    return checked_models(peer, 2, 5, steps, device, vocab_size=WORDS, **SIZES)
+
+
+@pytest.mark.parametrize("steps", [0, 3], ids=["prefill", "decode"])
+@pytest.mark.parametrize(
+    "peer", ["eager", "torch.compile", pytest.param("CUDA graph", marks=pytest.mark.gpu)]
+)
+def test_the_benchmarks_peers_give_right_logits(backend, monkeypatch, peer, steps):
+    real_compile = torch.compile
+
+    def trace_only(step, mode, **options):  # generating code would take a minute
+        return real_compile(step, backend="eager", **options)
+
+    monkeypatch.setattr(torch, "compile", trace_only)
+    assert list(benchmark(backend, peer, steps)) == ["ours", peer]
+
+
+@pytest.mark.parametrize("model", [gpt2.GPT2, Eager])
+def test_the_benchmark_refuses_stale_logits(backend, monkeypatch, model):
+    prefill, first = model.prefill, []
+
+    def stale(self, prompts):
+        if not first:
+            first.append(prefill(self, prompts))
+        return first[0]
+
+    monkeypatch.setattr(model, "prefill", stale)
+    with pytest.raises(WrongResultError):
+        benchmark(backend, "eager", 0)
+
+
+def test_the_benchmark_checks_decoding(backend, monkeypatch):
     monkeypatch.setattr(gpt2.GPT2, "decode", lambda self, tokens: self.logits)
     with pytest.raises(WrongResultError):
-        checked_models(2, 5, 3, device, **sizes)
+        benchmark(backend, "eager", 3)
