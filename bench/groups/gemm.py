@@ -165,6 +165,15 @@ _LARGE = (
     (8192, 8192, 512),
     (4096, 4096, 1024),
 )
+_MEDIUM = (
+    *((_cube(size), "nn") for size in (1536, 2560, 3072)),
+    ((1024, 6144, 4096), "nt"),
+    ((512, 4096, 4096), "nt"),
+    # GPT-2's projections for 8192 tokens. It stores its weights as (in, out).
+    ((8192, 768, 768), "nn"),
+    ((8192, 2304, 768), "nn"),
+    ((8192, 768, 3072), "nn"),
+)
 _SKINNY = (
     (1, 4096, 4096),
     (16, 14336, 4096),
@@ -195,6 +204,14 @@ GROUPS = (
             for shape in _LARGE
             for layout in ("nn", "nt", "tn", "tt")
         ],
+    ),
+    Group(
+        name="medium",
+        description=(
+            "Mid-sized products, where a part-filled last wave of tiles can leave SMs idle, "
+            "against `torch.matmul`."
+        ),
+        cases=[product_case(shape, "bf16", layout) for shape, layout in _MEDIUM],
     ),
     Group(
         name="ladder",
