@@ -1,10 +1,22 @@
-"""What the operations' public configs share."""
+"""What the operations' public versions and configs share."""
 
 import dataclasses
+import enum
 import operator
-from typing import Any
+from typing import Any, Self
 
 from ..runtime._errors import ConfigError
+
+
+class Version(enum.StrEnum):
+    """Its subclasses name an operation's kernels. An alias is accepted by its lower-case name."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self:
+        for name, member in cls.__members__.items():
+            if value == name.lower():
+                return member
+        raise ConfigError(f"version is {value!r}; use one of {', '.join(cls)}")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..ops._gemm._planner import plan_product
-from ..ops._rows._norms import _plan as plan_norm
+from ..ops._rows._norms import plan_norm
 
 _ELIGIBLE = (torch.float16, torch.bfloat16, torch.float32)
 

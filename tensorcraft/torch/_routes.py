@@ -13,11 +13,11 @@ from ..ops._attention._check import Options as AttentionOptions
 from ..ops._attention._planner import plan_attention
 from ..ops._dispatch import call
 from ..ops._elementwise._plan import plan_expression
-from ..ops._elementwise._rope import _plan as plan_rope
+from ..ops._elementwise._rope import plan_rope
 from ..ops._gemm._check import Options
 from ..ops._gemm._planner import plan_product
-from ..ops._rows._norms import _plan as plan_norm
-from ..ops._rows._softmax import _plan as plan_softmax
+from ..ops._rows._norms import plan_norm
+from ..ops._rows._softmax import plan_softmax
 from ..runtime._dtypes import as_dtype
 from ._attention import attention
 from ._autocast import cast_inputs

@@ -1,13 +1,11 @@
 """The public ways to choose an attention kernel: a version and a config."""
 
 import dataclasses
-import enum
 
-from ...runtime._errors import ConfigError
-from .._config import PartialConfig
+from .._config import PartialConfig, Version
 
 
-class AttentionVersion(enum.StrEnum):
+class AttentionVersion(Version):
     """The kernels. Each is also accepted as its lower-case name."""
 
     AUTO = "auto"
@@ -15,10 +13,6 @@ class AttentionVersion(enum.StrEnum):
     MMA = "mma"
     DECODE = "decode"
     WGMMA = "wgmma"
-
-    @classmethod
-    def _missing_(cls, value: object) -> "AttentionVersion":
-        raise ConfigError(f"version is {value!r}; use one of {', '.join(cls)}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)

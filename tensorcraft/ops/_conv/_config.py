@@ -1,13 +1,11 @@
 """The public ways to choose a convolution kernel: a version and a config."""
 
 import dataclasses
-import enum
 
-from ...runtime._errors import ConfigError
-from .._config import PartialConfig
+from .._config import PartialConfig, Version
 
 
-class ConvVersion(enum.StrEnum):
+class ConvVersion(Version):
     """Each is also accepted as its lower-case name. From TILED on, they are GEMM's rungs."""
 
     AUTO = "auto"
@@ -19,12 +17,6 @@ class ConvVersion(enum.StrEnum):
     WMMA = "tensor_core"
     MMA = "mma"
     WGMMA = "wgmma"
-
-    @classmethod
-    def _missing_(cls, value: object) -> "ConvVersion":
-        if value == "wmma":
-            return cls.TENSOR_CORE
-        raise ConfigError(f"version is {value!r}; use one of {', '.join(cls)}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)

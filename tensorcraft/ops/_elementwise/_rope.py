@@ -34,10 +34,10 @@ def rope(
     inputs = {"x": x, "cos": cos, "sin": sin}
     if positions is not None:
         inputs["positions"] = positions
-    return call(_plan, bool(interleaved), inputs, (out,), (), stream)[0]
+    return call(plan_rope, bool(interleaved), inputs, (out,), (), stream)[0]
 
 
-def _plan(builder: PlanBuilder, operands: Mapping[str, Operand], interleaved: bool) -> None:
+def plan_rope(builder: PlanBuilder, operands: Mapping[str, Operand], interleaved: bool) -> None:
     x, cos, sin = operands["x"], operands["cos"], operands["sin"]
     _check(x, cos, sin)
     batches, _, tokens, size = x.shape

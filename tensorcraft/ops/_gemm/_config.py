@@ -1,13 +1,11 @@
 """The public ways to choose a GEMM kernel: a version and a config."""
 
 import dataclasses
-import enum
 
-from ...runtime._errors import ConfigError
-from .._config import PartialConfig
+from .._config import PartialConfig, Version
 
 
-class GemmVersion(enum.StrEnum):
+class GemmVersion(Version):
     """The rungs of the ladder. Each is also accepted as its lower-case name."""
 
     AUTO = "auto"
@@ -18,12 +16,6 @@ class GemmVersion(enum.StrEnum):
     WMMA = "tensor_core"
     MMA = "mma"
     WGMMA = "wgmma"
-
-    @classmethod
-    def _missing_(cls, value: object) -> "GemmVersion":
-        if value == "wmma":
-            return cls.TENSOR_CORE
-        raise ConfigError(f"version is {value!r}; use one of {', '.join(cls)}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)

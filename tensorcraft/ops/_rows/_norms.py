@@ -98,10 +98,10 @@ def _normalize(
     eps = as_number(eps, "eps")
     if not eps >= 0:
         raise ValueError(f"eps is {eps}; pass zero or a positive number")
-    return call(_plan, name, inputs, outs, (eps,), stream)
+    return call(plan_norm, name, inputs, outs, (eps,), stream)
 
 
-def _plan(builder: PlanBuilder, operands: Mapping[str, Operand], name: str) -> None:
+def plan_norm(builder: PlanBuilder, operands: Mapping[str, Operand], name: str) -> None:
     x, residual = operands["x"], operands.get("residual")
     require_float(x, "x")
     if x.ndim == 0:

@@ -19,12 +19,12 @@ _OPERATIONS = {
 
 def softmax(x: Any, axis: int = -1, *, out: Any = None, stream: Any = None) -> Any:
     """`exp(x) / sum(exp(x))` along `axis`, without overflow. `out` may be `x`."""
-    return call(_plan, ("softmax", _as_axis(axis)), {"x": x}, (out,), (), stream)[0]
+    return call(plan_softmax, ("softmax", _as_axis(axis)), {"x": x}, (out,), (), stream)[0]
 
 
 def log_softmax(x: Any, axis: int = -1, *, out: Any = None, stream: Any = None) -> Any:
     """`x - log(sum(exp(x)))` along `axis`, without overflow. `out` may be `x`."""
-    return call(_plan, ("log_softmax", _as_axis(axis)), {"x": x}, (out,), (), stream)[0]
+    return call(plan_softmax, ("log_softmax", _as_axis(axis)), {"x": x}, (out,), (), stream)[0]
 
 
 def _as_axis(axis: Any) -> int:
@@ -34,7 +34,9 @@ def _as_axis(axis: Any) -> int:
         raise TypeError(f"axis is a {type(axis).__name__}; pass one integer") from None
 
 
-def _plan(builder: PlanBuilder, operands: Mapping[str, Operand], options: tuple[str, int]) -> None:
+def plan_softmax(
+    builder: PlanBuilder, operands: Mapping[str, Operand], options: tuple[str, int]
+) -> None:
     name, axis = options
     x = operands["x"]
     require_float(x, "x")
