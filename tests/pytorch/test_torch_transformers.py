@@ -20,6 +20,7 @@ def test_it_matches_sdpa(backend, queries, padded):
     q, k, v = (x.detach() for x in leaves(backend, (1, 4, queries, 16), *[(1, 2, 6, 16)] * 2))
     mask = (torch.arange(6, device=q.device) > 1).expand(1, 1, queries, 6) if padded else None
     got, _ = transformers_attention(DECODER, q, k, v, mask, scaling=0.3)
+    q, k, v = q.double(), k.double(), v.double()
     want = F.scaled_dot_product_attention(
         q, k, v, mask, is_causal=queries > 1 and not padded, scale=0.3, enable_gqa=True
     )
