@@ -48,7 +48,8 @@ class Static:
             step(prompts)  # allocates the cache, and tells torch.compile that it stays in place
         # They are on the device, so a step never waits for the host.
         self._lengths = [layer.cumulative_length for layer in cache.layers]
-        self._prefill, self._decode = (step, speed_up(step)) if steps else (speed_up(step), step)
+        self._prefill: Step = step if steps else speed_up(step)
+        self._decode: Step = speed_up(step) if steps else step
 
     def prefill(self, prompts: Any) -> Any:
         torch._foreach_zero_(self._lengths)  # the cache's reset() would clear every key too
