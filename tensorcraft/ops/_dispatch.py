@@ -28,7 +28,7 @@ from ..runtime._operand import Operand
 from ..runtime._plan import Number, Plan
 from ..runtime._settings import Settings, current_settings
 from ..runtime._setup import import_cupy, require_gpu
-from . import _torch_hook
+from . import _shortcuts, _torch_hook
 from ._builder import PlanBuilder, Planner, round_up
 from ._copy import snapshot
 
@@ -61,8 +61,8 @@ def call(
 ) -> list[Any]:
     """Runs an operation and returns its results.
 
-    `outs` has an array or None for each result. `numbers` are the plan's scalars. The inputs
-    numbered in `copied` overlap an `out`, and are copied aside first.
+    `outs` has an array or None for each of one or two results. `numbers` are the plan's scalars.
+    The inputs numbered in `copied` overlap an `out`, and are copied aside first.
     """
     try:
         is_traced = "torch" in sys.modules and _torch_hook.is_compiling()
@@ -72,18 +72,29 @@ def call(
         return list(_torch_hook.routes().trace(planner, options, inputs, outs, numbers, stream))
 
     settings = current_settings()
-    library: Any = None
+    arrays = (*inputs.values(),)
+    library: Any = settings.adapters.get(type(arrays[0]))
+    if library is None:
+        library = adapter_for(arrays[0], next(iter(inputs)), settings.simulated is not None)
+        settings.adapters[type(arrays[0])] = library
+
+    hint = None
+    if type(library) is TorchLibrary and stream is None and outs[0] is outs[-1] is None:
+        try:
+            hint = (planner, options, settings, len(outs), *inputs, *map(library.size, arrays))
+            shortcuts = _shortcuts.by_hint.get(hint, ())
+        except TypeError:  # the usual road says what is wrong
+            hint, shortcuts = None, ()
+        for guard, known in shortcuts:
+            if (found := guard(arrays)) and (known.device == HOST or known.executor.is_current()):
+                return known.run(found + known.blanks, outs, numbers)  # type: ignore[no-any-return]
+    elif library.converts:
+        return _call_imported(library, planner, options, inputs, outs, numbers, stream)
+
     pointers = []
     key: list[Any] = [planner, options, settings, copied]
     for name, array in inputs.items():
-        if library is None:
-            library = settings.adapters.get(type(array))
-            if library is None:
-                library = adapter_for(array, name, settings.simulated is not None)
-                settings.adapters[type(array)] = library
-            if library.converts:
-                return _call_imported(library, planner, options, inputs, outs, numbers, stream)
-        elif not isinstance(array, library.array_type):
+        if not isinstance(array, library.array_type):
             raise mixed_libraries(library, array, name, settings)
         try:
             pointer, layout = library.describe(array, name)
@@ -116,6 +127,7 @@ def call(
         cast = _torch_hook.routes().autocast(planner, inputs, outs)
         if cast is not None:
             return call(planner, options, cast, outs, numbers, stream)
+    is_repeated = prepared is not None
     if prepared is None:
         layouts = dict(zip(key[4::2], key[5 : 4 + 2 * len(inputs) : 2]))
         out_layouts = key[4 + 2 * len(inputs) : -1]
@@ -131,6 +143,8 @@ def call(
 
     executor = prepared.executor
     if stream is None and (prepared.device == HOST or executor.is_current()):
+        if hint and is_repeated and not may_cast:
+            _shortcuts.offer(hint, library, arrays, prepared)
         return prepared.run(pointers, outs, numbers)
     with contextlib.ExitStack() as stack:
         if prepared.device != HOST:
@@ -191,7 +205,9 @@ class _Prepared:
             and planner in _torch_hook.products
             and operands["a"].dtype == FLOAT32
         )
+        self.blanks = [0] * len(outs)  # the pointers of results yet to be allocated
         self._program: Any = None
+        self._pointer, self._stream = library.pointer, library.stream_reader(self.device)
         self._results = [
             (index, result.buffer, None if out else library.allocator(result, self.device))
             for index, (result, out) in enumerate(zip(plan.results, outs))
@@ -224,22 +240,21 @@ class _Prepared:
     def run(
         self, pointers: list[int], outs: Sequence[Any], numbers: tuple[Number, ...]
     ) -> list[Any]:
-        library = self.library
         compiled: Sequence[bool] = ()
         if self._program is None:
             self._program, compiled = self.executor.load(self._plan, self.inputs)
         results = [*outs]
         for index, buffer, allocate in self._results:
             if allocate is None:
-                library.will_write(outs[index], "out")
+                self.library.will_write(outs[index], "out")
             else:
                 results[index] = result = allocate()
-                pointers[buffer] = library.pointer(result)
-        stream = library.stream(self.device)
+                pointers[buffer] = self._pointer(result)
+        stream = self._stream()
         if self._scratch_offsets:
-            start, _owner = library.scratch(self._scratch_bytes, self.device, stream)
+            start, _owner = self.library.scratch(self._scratch_bytes, self.device, stream)
             pointers += [start + offset for offset in self._scratch_offsets]
-        self._program.run(tuple(pointers), numbers, stream)
+        self._program.run(pointers, numbers, stream)
         if _trace.open_traces.get():
             _trace.record(self._plan.launches, compiled)
         return results

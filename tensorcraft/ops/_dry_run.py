@@ -20,7 +20,7 @@ class _Recorder:
         self.plans.append(plan)
         return self, [False] * len(plan.launches)
 
-    def run(self, pointers: tuple[int, ...], numbers: tuple[Number, ...], stream: int) -> None:
+    def run(self, pointers: Sequence[int], numbers: tuple[Number, ...], stream: int) -> None:
         pass
 
 

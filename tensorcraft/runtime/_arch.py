@@ -66,6 +66,9 @@ class Features:
         return {f"TC_{field.name.upper()}": getattr(self, field.name) for field in fields(self)}
 
 
+PORTABLE_CLUSTER = 8  # blocks; a kernel must ask for more before its launch
+
+
 @dataclass(frozen=True)
 class Device:
     """All that a planner may know about a GPU. Rates are nominal, and only rank candidates."""
@@ -84,6 +87,17 @@ class Device:
     @property
     def features(self) -> Features:
         return _FEATURES[self.arch]
+
+    @property
+    def max_cluster(self) -> int:
+        """The most blocks in a cluster. Past PORTABLE_CLUSTER, two must fit an SM together.
+
+        Hopper has at most 8 groups of SMs, so with over 112 SMs one group has the 16 that the
+        largest cluster asks for. A smaller card or a MIG slice may not.
+        """
+        if not self.features.has_clusters:
+            return 1
+        return 16 if self.arch == CudaArch.SM_90 and self.sm_count > 112 else PORTABLE_CLUSTER
 
     @property
     def target(self) -> str:

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ HOST = -1  # the device number of the CPU
 # (shape, strides, dtype, device, pointer modulo ALIGNMENT) in a library's own terms: all that a
 # plan depends on, and quick to read and to hash.
 Layout = tuple[Any, Any, Any, int, int]
+# Gives the pointers of arrays that are like those it was made from, and None for any others.
+Guard = Callable[[Sequence[Any]], list[int] | None]
 
 
 class GradientError(ValueError):
@@ -26,13 +29,11 @@ class Library(abc.ABC):
     array_type: type
     strides_in_bytes = True
     converts = False
+    pointer: Callable[[Any], int]  # of an array
 
     @abc.abstractmethod
     def describe(self, array: Any, name: str) -> tuple[int, Layout]:
         """The array's pointer and layout. `name` is the argument's, for errors."""
-
-    @abc.abstractmethod
-    def pointer(self, array: Any) -> int: ...
 
     @abc.abstractmethod
     def allocator(self, operand: Operand, device: int) -> Callable[[], Any]:
@@ -55,6 +56,10 @@ class Library(abc.ABC):
     def stream(self, device: int) -> int:
         """The handle of the library's current stream."""
         return 0
+
+    def stream_reader(self, device: int) -> Callable[[], int]:
+        """`stream` for one device, as quick to call as may be."""
+        return functools.partial(self.stream, device)
 
     def on_stream(self, stream: int, device: int) -> contextlib.AbstractContextManager[Any]:
         """Makes `stream` the library's current one."""
@@ -119,6 +124,7 @@ class CuPyLibrary(Library):
         from . import _driver
 
         self.array_type = cupy.ndarray
+        self.pointer = operator.attrgetter("data.ptr")
         self._cupy = cupy
         self._driver = _driver
         self._current_stream = cupy.cuda.get_current_stream
@@ -133,9 +139,6 @@ class CuPyLibrary(Library):
             data.device_id,
             pointer % ALIGNMENT,
         )
-
-    def pointer(self, array: Any) -> int:
-        return array.data.ptr  # type: ignore[no-any-return]
 
     def glance(self, values: list[Any], places: Sequence[int], facts: list[Any]) -> None:
         for i in places:
@@ -175,6 +178,7 @@ class TorchLibrary(Library):
 
     def __init__(self, torch: Any) -> None:
         self.array_type = torch.Tensor
+        self.pointer, self.size = torch.Tensor.data_ptr, torch.Tensor.numel
         self._torch = torch
         self._forward_ad = torch.autograd.forward_ad
         # torch.cuda.current_stream() alone would cost a third of a small call's host time.
@@ -206,11 +210,41 @@ class TorchLibrary(Library):
         except (RuntimeError, AttributeError) as error:
             raise TypeError(f"{name} is not a dense, strided tensor ({error})") from None
 
+    def guard(self, arrays: Sequence[Any]) -> Guard | None:
+        """For tensors that `describe` has accepted. None if they are of no common kind."""
+        torch, forward_ad = self._torch, self._forward_ad
+        if (
+            len(set(map(id, arrays))) < len(arrays)  # PyTorch's check refuses such calls
+            or any(type(x) not in (torch.Tensor, torch.nn.Parameter) for x in arrays)
+            or any(x.data_ptr() % ALIGNMENT for x in arrays)
+            or forward_ad._current_level >= 0
+        ):
+            return None
+        # This is torch.compile's, and private. It compares types, shapes, strides, dtypes,
+        # devices, requires_grad and dispatch keys, which tell a negated or a sparse tensor.
+        try:
+            guards = torch._C._dynamo.guards.TensorGuards
+            check = guards(*arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        except (AttributeError, TypeError):
+            return None
+        is_tracked = any(x.requires_grad for x in arrays)
+
+        def guard(others: Sequence[Any]) -> list[int] | None:
+            if not check(*others) or forward_ad._current_level >= 0:
+                return None
+            if is_tracked and torch.is_grad_enabled():
+                return None
+            pointers = []
+            for array in others:
+                if (pointer := array.data_ptr()) % ALIGNMENT:
+                    return None
+                pointers.append(pointer)
+            return pointers
+
+        return guard
+
     def _has_tangent(self, array: Any) -> bool:
         return self._forward_ad.unpack_dual(array).tangent is not None
-
-    def pointer(self, array: Any) -> int:
-        return array.data_ptr()  # type: ignore[no-any-return]
 
     def glance(self, values: list[Any], places: Sequence[int], facts: list[Any]) -> None:
         for i in places:
@@ -238,6 +272,8 @@ class TorchLibrary(Library):
             return usual
         if device == HOST:
             return usual
+        if torch.cuda.device_count() == 1:
+            return functools.partial(quick, shape, strides, dtype)
         return lambda: quick(shape, strides, dtype) if current() == device else usual()
 
     def scratch(self, size: int, device: int, stream: int) -> tuple[int, Any]:
@@ -247,6 +283,9 @@ class TorchLibrary(Library):
 
     def stream(self, device: int) -> int:
         return 0 if device == HOST else self._raw_stream(device)
+
+    def stream_reader(self, device: int) -> Callable[[], int]:
+        return functools.partial(self.stream if device == HOST else self._raw_stream, device)
 
     def on_stream(self, stream: int, device: int) -> Any:
         if device == HOST:
@@ -265,6 +304,7 @@ class NumPyLibrary(Library):
 
     name = "NumPy"
     array_type = np.ndarray
+    pointer = operator.attrgetter("ctypes.data")
 
     def describe(self, array: Any, name: str) -> tuple[int, Layout]:
         if hasattr(array, "mask"):
@@ -275,9 +315,6 @@ class NumPyLibrary(Library):
             )
         pointer = array.ctypes.data
         return pointer, (array.shape, array.strides, array.dtype, HOST, pointer % ALIGNMENT)
-
-    def pointer(self, array: Any) -> int:
-        return array.ctypes.data  # type: ignore[no-any-return]
 
     def allocator(self, operand: Operand, device: int) -> Callable[[], Any]:
         if operand.is_contiguous():

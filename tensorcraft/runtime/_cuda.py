@@ -10,8 +10,8 @@ from cuda.bindings import driver
 
 from ..jit import _module, _nvrtc
 from ..jit._render import KernelSpec, render
-from ._arch import DEVICES, CudaArch, nearest_arch, real_device
-from ._driver import attribute, check, is_capturing
+from ._arch import DEVICES, PORTABLE_CLUSTER, CudaArch, nearest_arch, real_device
+from ._driver import attribute, check, is_capturing, launcher
 from ._dtypes import TF32
 from ._errors import ConfigError, SetupError
 from ._operand import Operand
@@ -65,7 +65,11 @@ class CudaExecutor:
             function, owner, compiled = self._compile(spec)
             self._kernels.setdefault(spec, (function, owner))
         function = self._kernels[spec][0]
-        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        attributes = driver.CUfunction_attribute
+        if launch.cluster > PORTABLE_CLUSTER:
+            allowed = attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+            check(driver.cuFuncSetAttribute(function, allowed, 1), spec.name)
+        limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         with self._lock:
             if launch.shared_bytes > check(driver.cuFuncGetAttribute(limit, function), spec.name):
                 check(driver.cuFuncSetAttribute(function, limit, launch.shared_bytes), spec.name)
@@ -106,25 +110,24 @@ class CudaProgram:
     def __init__(
         self, executor: CudaExecutor, launches: Sequence[Launch], functions: Sequence[Any]
     ) -> None:
-        self._executor = executor
+        self._debug = executor.debug
+        self._overlap = executor.device.features.has_dependent_launch
         self._launches = list(zip(launches, functions))
         # A call takes a set of launch arguments for itself, so threads never share one.
         self._idle: list[list[_Arguments]] = []
 
-    def run(self, pointers: tuple[int, ...], numbers: tuple[Number, ...], stream: int) -> None:
+    def run(self, pointers: Sequence[int], numbers: tuple[Number, ...], stream: int) -> None:
         try:
             launches = self._idle.pop()
         except IndexError:
-            overlap = self._executor.device.features.has_dependent_launch
-            launches = [_Arguments(*pair, pointers, overlap) for pair in self._launches]
+            launches = [_Arguments(*pair, pointers, self._overlap) for pair in self._launches]
         for launch in launches:  # all first, so that a bad number stops the call before any launch
             if numbers or pointers != launch.pointers or stream != launch.stream:
                 launch.update(pointers, numbers, stream)
         for launch in launches:
-            status = driver.cuLaunchKernelEx(launch.config, launch.function, launch.table, 0)
-            if status[0]:
-                check(status, launch.name)
-            if self._executor.debug and not is_capturing(stream):
+            if status := launch.start():
+                check((driver.CUresult(status),), launch.name)
+            if self._debug and not is_capturing(stream):
                 check(driver.cuStreamSynchronize(stream), launch.name)
         self._idle.append(launches)
 
@@ -133,10 +136,9 @@ class _Arguments:
     """A launch's parameters in host memory. Between calls only what has changed is rewritten."""
 
     def __init__(
-        self, launch: Launch, function: Any, pointers: tuple[int, ...], overlap: bool
+        self, launch: Launch, function: Any, pointers: Sequence[int], overlap: bool
     ) -> None:
         self.name = launch.kernel.name
-        self.function = function
         self.config = launch_config(launch, overlap)
         self.stream = 0
         self.pointers = pointers
@@ -153,7 +155,7 @@ class _Arguments:
         base = ctypes.addressof(self._memory)
         starts = [_round_up(base) + sum(sizes[:i]) for i in range(len(sizes))]
         self._starts = (ctypes.c_void_p * len(starts))(*starts)
-        self.table = ctypes.addressof(self._starts)
+        self.start = launcher(self.config, function, ctypes.addressof(self._starts))
 
         for parameter, start in zip(launch.parameters, starts):
             if isinstance(parameter, TensorMap):
@@ -173,7 +175,7 @@ class _Arguments:
                         ((place - base) // _WORD_BYTES, word.buffer, word.offset)
                     )
 
-    def update(self, pointers: tuple[int, ...], numbers: tuple[Number, ...], stream: int) -> None:
+    def update(self, pointers: Sequence[int], numbers: tuple[Number, ...], stream: int) -> None:
         old = self.pointers
         if pointers != old:
             memory = self._memory

@@ -1,10 +1,15 @@
 """Checked calls into the CUDA driver. Importing this needs cuda-bindings."""
 
+import ctypes
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver
 
 from ._errors import CudaError
+
+_OLDEST_CUDA = 12000
 
 
 def check(result: tuple[Any, ...], kernel: str | None = None) -> Any:
@@ -14,6 +19,21 @@ def check(result: tuple[Any, ...], kernel: str | None = None) -> Any:
         description = driver.cuGetErrorString(status)[1] or b"unknown error"
         raise CudaError(status.name, description.decode(), kernel)
     return result[1] if len(result) > 1 else None
+
+
+@functools.cache
+def _launch_kernel() -> Any:
+    result = driver.cuGetProcAddress(b"cuLaunchKernelEx", _OLDEST_CUDA, 0)
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(check(result)))
+
+
+def launcher(config: Any, function: Any, table: int) -> Callable[[], int]:
+    """Calls cuLaunchKernelEx and returns its status. The caller keeps all three alive.
+
+    cuda-bindings would convert the arguments anew for each launch.
+    """
+    addresses = map(ctypes.c_void_p, (config.getPtr(), int(function), table, None))
+    return functools.partial(_launch_kernel(), *addresses)
 
 
 def attribute(device: int, name: str) -> int:

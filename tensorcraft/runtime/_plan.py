@@ -89,8 +89,8 @@ class Plan:
 class Program(Protocol):
     """A plan whose kernels are loaded."""
 
-    def run(self, pointers: tuple[int, ...], numbers: tuple[Number, ...], stream: int) -> None:
-        """Launches everything. `pointers` has the address of each buffer."""
+    def run(self, pointers: Sequence[int], numbers: tuple[Number, ...], stream: int) -> None:
+        """Launches everything. `pointers` has each buffer's address, and must not change later."""
 
 
 class Executor(Protocol):

@@ -10,7 +10,7 @@ from cuda.bindings import driver
 from ..jit._signature import read_signature
 from ..jit._user_source import Unit, UserSource, build_cubin
 from ._cuda import CudaExecutor, launch_config
-from ._driver import check, is_capturing
+from ._driver import check, is_capturing, launcher
 from ._plan import Launch
 from ._user_launch import ArrayArgument, Packing
 
@@ -62,13 +62,14 @@ def _key(attribute: str) -> Any:
 
 
 class _Arguments:
-    def __init__(self, launch: Launch, packing: Packing) -> None:
+    def __init__(self, launch: Launch, function: Any, packing: Packing) -> None:
         self.config = launch_config(launch, overlap=False)
         self.stream = 0
         self.memory = (ctypes.c_uint64 * (packing.layout.size // 8 + 1))()
         starts = [ctypes.addressof(self.memory) + offset for offset in packing.offsets]
         self._starts = (ctypes.c_void_p * len(starts))(*starts)
-        self.table = ctypes.addressof(self._starts) if starts else 0
+        table = ctypes.addressof(self._starts) if starts else 0
+        self.start = launcher(self.config, function, table)
         self.view = memoryview(self.memory).cast("B")  # quicker to write through
 
 
@@ -87,13 +88,13 @@ class _Program:
         try:
             arguments = self._idle.pop()
         except IndexError:
-            arguments = _Arguments(self._launch, self._packing)
+            arguments = _Arguments(self._launch, self._function, self._packing)
         self._pack_into(arguments.view, 0, *values)
         if stream != arguments.stream:
             arguments.config.hStream = arguments.stream = stream
-        status = driver.cuLaunchKernelEx(arguments.config, self._function, arguments.table, 0)
+        status = arguments.start()
         self._idle.append(arguments)
-        if status[0]:
-            check(status, self._name)
+        if status:
+            check((driver.CUresult(status),), self._name)
         if self._debug and not is_capturing(stream):
             check(driver.cuStreamSynchronize(stream), self._name)

@@ -23,7 +23,7 @@ from support.arrays import assert_close
 from support.convolutions import channels_last
 
 import tensorcraft as tc
-from tensorcraft.ops import _dispatch
+from tensorcraft.ops import _dispatch, _shortcuts
 
 pytestmark = pytest.mark.archs("sm_90")
 
@@ -225,6 +225,7 @@ def memory(backend, calls):
     # Plans differ in size, and which are cached depends on how the threads took turns.
     assert len(_dispatch._prepared) == _dispatch._MAX_PREPARED
     _dispatch._prepared.clear()
+    _shortcuts.by_hint.clear()
     sys._clear_type_cache()  # it keeps a few thousand attribute names alive
     gc.collect()
     figures["Python blocks"] = sys.getallocatedblocks(), 200 + calls // 50
@@ -237,6 +238,7 @@ def test_results_stay_right_and_memory_stays_level(backend, monkeypatch):
     remember, plans = _dispatch._remember, itertools.count()
     monkeypatch.setattr(_dispatch, "_remember", lambda *entry: (next(plans), remember(*entry)))
     monkeypatch.setattr(_dispatch, "_prepared", {})
+    monkeypatch.setattr(_shortcuts, "by_hint", {})
     monkeypatch.setattr(_dispatch, "_MAX_PREPARED", scale.plans)
     workers = [Worker(number, backend, scale) for number in range(THREADS)]
 

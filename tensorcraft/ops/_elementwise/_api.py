@@ -43,44 +43,56 @@ def _evaluate(text: str, operands: dict[str, Any], out: Any, out_dtype: Any, str
     return call(plan_expression, options, arrays, (out,), tuple(numbers.values()), stream)[0]
 
 
+# These two spare the commonest calls the search for numbers among the operands.
+def _unary(text: str, x: Any, out: Any, out_dtype: Any, stream: Any) -> Any:
+    return call(plan_expression, (text, (), out_dtype), {"x": x}, (out,), (), stream)[0]
+
+
+def _binary(text: str, a: Any, b: Any, out: Any, out_dtype: Any, stream: Any) -> Any:
+    operands = {"a": a, "b": b}
+    if type(a) is type(b) and hasattr(type(a), "__dlpack__"):
+        return call(plan_expression, (text, (), out_dtype), operands, (out,), (), stream)[0]
+    return _evaluate(text, operands, out, out_dtype, stream)
+
+
 def add(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None, stream: Any = None) -> Any:
     """`a + b`. Either may be a number."""
-    return _evaluate("a + b", {"a": a, "b": b}, out, out_dtype, stream)
+    return _binary("a + b", a, b, out, out_dtype, stream)
 
 
 def subtract(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None, stream: Any = None) -> Any:
     """`a - b`. Either may be a number."""
-    return _evaluate("a - b", {"a": a, "b": b}, out, out_dtype, stream)
+    return _binary("a - b", a, b, out, out_dtype, stream)
 
 
 def multiply(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None, stream: Any = None) -> Any:
     """`a * b`. Either may be a number."""
-    return _evaluate("a * b", {"a": a, "b": b}, out, out_dtype, stream)
+    return _binary("a * b", a, b, out, out_dtype, stream)
 
 
 def divide(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None, stream: Any = None) -> Any:
     """`a / b`, a float even for integers. Either may be a number."""
-    return _evaluate("a / b", {"a": a, "b": b}, out, out_dtype, stream)
+    return _binary("a / b", a, b, out, out_dtype, stream)
 
 
 def relu(x: Any, *, out: Any = None, out_dtype: Any = None, stream: Any = None) -> Any:
     """`max(x, 0)`. NaN stays NaN."""
-    return _evaluate("relu(x)", {"x": x}, out, out_dtype, stream)
+    return _unary("relu(x)", x, out, out_dtype, stream)
 
 
 def silu(x: Any, *, out: Any = None, out_dtype: Any = None, stream: Any = None) -> Any:
     """`x * sigmoid(x)`."""
-    return _evaluate("silu(x)", {"x": x}, out, out_dtype, stream)
+    return _unary("silu(x)", x, out, out_dtype, stream)
 
 
 def sigmoid(x: Any, *, out: Any = None, out_dtype: Any = None, stream: Any = None) -> Any:
     """`1 / (1 + exp(-x))`."""
-    return _evaluate("sigmoid(x)", {"x": x}, out, out_dtype, stream)
+    return _unary("sigmoid(x)", x, out, out_dtype, stream)
 
 
 def tanh(x: Any, *, out: Any = None, out_dtype: Any = None, stream: Any = None) -> Any:
     """The hyperbolic tangent."""
-    return _evaluate("tanh(x)", {"x": x}, out, out_dtype, stream)
+    return _unary("tanh(x)", x, out, out_dtype, stream)
 
 
 def leaky_relu(
@@ -102,7 +114,7 @@ def gelu(
     """`x` times the normal distribution function of `x`, or with "tanh" its usual approximation."""
     if not isinstance(approximate, str) or approximate not in _GELU_FORMS:
         raise ValueError(f"approximate is {approximate!r}; use 'none' or 'tanh'")
-    return _evaluate(_GELU_FORMS[approximate], {"x": x}, out, out_dtype, stream)
+    return _unary(_GELU_FORMS[approximate], x, out, out_dtype, stream)
 
 
 def swiglu(

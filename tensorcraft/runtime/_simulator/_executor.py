@@ -50,7 +50,7 @@ class _Program:
     kernels: tuple[Kernel, ...]
     arrangement: Arrangement
 
-    def run(self, pointers: tuple[int, ...], numbers: tuple[Number, ...], stream: int) -> None:
+    def run(self, pointers: Sequence[int], numbers: tuple[Number, ...], stream: int) -> None:
         plan = self.plan
         with contextlib.closing(GlobalMemory(self.arrangement.guard_start)) as memory:
             memory.copy_in(self.inputs, plan.results, plan.scratch_bytes, pointers)

@@ -1,0 +1,102 @@
+"""A repeated call finds its plan by a shortcut, which no call that differs may take."""
+
+from unittest import mock
+
+import pytest
+import torch
+import torch.autograd.forward_ad as forward_ad
+
+import tensorcraft as tc
+from tensorcraft.ops import _shortcuts
+from tensorcraft.runtime._arrays import TorchLibrary
+
+pytestmark = pytest.mark.archs("sm_90")
+
+
+@pytest.fixture
+def normal(backend, monkeypatch):
+    monkeypatch.setattr(_shortcuts, "by_hint", {})
+    torch.manual_seed(0)
+    return lambda *shape: torch.randn(shape, device="cpu" if backend.simulated else "cuda")
+
+
+def repeat(function, *arguments):
+    """Calls until the shortcut is taken."""
+    function(*arguments)
+    function(*arguments)
+    with mock.patch.object(TorchLibrary, "describe", side_effect=AssertionError):
+        return function(*arguments)
+
+
+LIKE_8_BY_8 = {
+    "other values": lambda normal: normal(8, 8),
+    "transposed": lambda normal: normal(8, 8).T,
+    "sliced": lambda normal: normal(8, 12)[:, :8],
+    "broadcast": lambda normal: normal(8).expand(8, 8),
+    "misaligned": lambda normal: normal(65)[1:].view(8, 8),
+    "another shape": lambda normal: normal(8, 1, 8),
+    "another dtype": lambda normal: normal(8, 8).double(),
+    "a parameter": lambda normal: torch.nn.Parameter(normal(8, 8), requires_grad=False),
+}
+
+
+@pytest.mark.parametrize("kind", LIKE_8_BY_8)
+def test_a_tensor_of_the_same_size_gets_its_own_plan(normal, kind):
+    a, b, other = normal(8, 8), normal(8, 8), LIKE_8_BY_8[kind](normal)
+    assert torch.equal(repeat(tc.subtract, a, b), a - b)
+    for x, y in [(a, other), (other, a), (a, a), (a, b)] * 3:
+        got = tc.subtract(x, y)
+        assert got.dtype == (x - y).dtype and torch.equal(got, x - y)
+
+
+def test_what_was_refused_still_is(normal):
+    a, b = normal(8, 8), normal(8, 8)
+    repeat(tc.add, a, b)
+    with pytest.raises(ValueError, match="negated"):
+        tc.add(a, torch._neg_view(b))
+    with pytest.raises(TypeError, match="not a dense"):
+        tc.add(a, b.to_sparse())
+    with pytest.raises(ValueError, match="meta"):
+        tc.add(a, b.to("meta"))
+    with pytest.raises(TypeError, match="NumPy"):
+        tc.add(a, b.cpu().numpy())
+    with forward_ad.dual_level(), pytest.raises(ValueError, match="tangent"):
+        tc.add(a, forward_ad.make_dual(b, a))
+
+
+def test_a_gradient_is_not_lost(normal):
+    a, b = normal(8, 8), normal(8, 8)
+    repeat(tc.multiply, a, b)
+    b.requires_grad_()
+    with torch.no_grad():
+        repeat(tc.multiply, a, b)
+    tc.multiply(a, b).sum().backward()
+    assert torch.equal(b.grad, a)
+
+
+def test_out_is_still_written(normal):
+    a, b, out = normal(8, 8), normal(8, 8), normal(8, 8)
+    repeat(tc.add, a, b)
+    assert tc.add(a, b, out=out) is out and torch.equal(out, a + b)
+
+
+def test_operands_are_told_apart_by_name(normal):
+    x, term = normal(4, 64), normal(64)
+    repeat(tc.layer_norm, x, term)
+    want = torch.nn.functional.layer_norm(x.double(), (64,), None, term.double())
+    torch.testing.assert_close(tc.layer_norm(x, None, term), want.float())
+
+
+def test_autocast_still_casts(normal):
+    a, b = normal(16, 16), normal(16, 16)
+    for _ in range(3):
+        assert tc.gemm(a, b).dtype == torch.float32
+    with torch.autocast(a.device.type, torch.bfloat16):
+        assert tc.gemm(a, b).dtype == torch.bfloat16
+
+
+def test_the_shortcuts_are_bounded(normal, monkeypatch):
+    monkeypatch.setattr(_shortcuts, "_MAX_HINTS", 3)
+    for rows in range(1, 7):
+        repeat(tc.relu, normal(rows, 8))
+    assert len(_shortcuts.by_hint) == 3
