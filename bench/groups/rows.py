@@ -22,7 +22,7 @@ _COMPILED_SHAPES = (
     (1024, 131072, "bf16"),
 )
 _OTHER_LENGTHS = {
-    "bf16": (64, 65, 73, 81, 197, 1001, 4097, 16384, 32768, 50257, 262143, 262144),
+    "bf16": (64, 65, 73, 81, 89, 197, 1001, 4097, 16384, 32768, 50257, 202047, 262143, 262144),
     "fp32": (65, 127, 2048, 262143, 262144),
 }
 _SHAPES = sorted(
@@ -85,6 +85,25 @@ def _case(name: str, rows: int, length: int, kind: str) -> Case:
     )
 
 
+def _wide_terms_case(length: int) -> Case:
+    rows = _ARRAY_BYTES // (2 * length)
+
+    def make_inputs(device: str) -> Inputs:
+        weight, bias = (random((length,), "fp32", device) for _ in range(2))
+        return random((rows, length), "bf16", device), weight, bias
+
+    return Case(
+        name=f"layer_norm {rows}x{length} bf16, fp32 weights",
+        make_inputs=make_inputs,
+        ours=tc.layer_norm,
+        peers=peers(lambda x, *terms: _layer_norm(x.float(), *terms).to(x.dtype), False),
+        reference=functools.partial(_expected, "layer_norm"),
+        work=Work.bytes_moved(4 * rows * length),
+        extras={"copy": COPY},
+        part="float32 weights",
+    )
+
+
 def _residual_case(name: str, rows: int, length: int) -> Case:
     def eager(x: Any, residual: Any, *terms: Any) -> tuple[Any, Any]:
         total = x + residual
@@ -119,11 +138,13 @@ GROUPS = (
     Group(
         name="rows",
         description=(
-            "Softmax and the norms over the last axis, with weights and biases of the rows' dtype, "
-            f"against eager PyTorch. {COMPILE_NOTE}"
+            "Softmax and the norms over the last axis, against eager PyTorch. Weights and biases "
+            "have the rows' dtype unless a case says fp32; there PyTorch converts the rows to "
+            f"float32 and back. {COMPILE_NOTE}"
         ),
         cases=[
             *(_case(name, *shape) for name in _OPERATIONS for shape in _SHAPES),
+            *map(_wide_terms_case, (65, 768, 4097, 32768, 50257, 262143)),
             *(
                 _residual_case(name, rows, length)
                 for name in ("layer_norm", "rms_norm")

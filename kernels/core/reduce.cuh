@@ -9,7 +9,7 @@
 
 namespace tc {
 
-constexpr int kMaxWarps = 32, kMaxCluster = 8;
+constexpr int kMaxWarps = 32, kMaxCluster = 16;
 
 template <int kLanes, class T>
 TC_DEVICE T sum_across(T x) {

@@ -29,16 +29,17 @@ struct Norm {
     static constexpr int kUnitBytes =
         sizeof(T) * kCount > 16 ? 16 : greater<int>(sizeof(T), kNarrowest);
     static constexpr bool kShifted = Config::kShiftsTerms && kCount > 1;
-    using Copy = Staged<T, kCount, kShifted>;
-    static constexpr int kSlotBytes = Copy::kBytes;
+    using Copy = Staged<T, kCount, Config::kSlots, kShifted>;
+    static constexpr int kStagedBytes = Copy::kBytes;
     Fetch<T, kCount, kShifted, kUnitBytes> fetch;
 
-    static TC_DEVICE void stage(u8* slot, const Parameter<T>& parameter, i64 column, int offset,
-                                bool last) {
-      Copy::copy(slot, parameter.data + column, offset, last);
+    static TC_DEVICE u32 stage(u8* copy, const Parameter<T>& parameter, i64 column, int vectors,
+                               ptx::Mbarrier& landed) {
+      return Copy::copy(copy, parameter.data + column, vectors, landed);
     }
-    TC_DEVICE void take(u8* slot, const Parameter<T>& parameter, i64 column) {
-      fetch.issue_past(Copy::of_lane(slot), Copy::shift(parameter.data + column));
+    TC_DEVICE void take(u8* copy, int slot, const Parameter<T>& parameter, i64 column) {
+      const T* start = parameter.data + column;
+      fetch.issue_past(Copy::of_lane(copy, start, slot), Copy::shift(start));
     }
     TC_DEVICE void issue(const Parameter<T>& parameter, i64 column, int offset, bool exists) {
       const i64 step = Config::kWidth > 1 ? 1 : parameter.step;
@@ -49,9 +50,9 @@ struct Norm {
 
   template <class T, int kCount, int kNeutral>
   struct Term<T, kCount, kNeutral, true> {
-    static constexpr int kSlotBytes = 0;
-    static TC_DEVICE void stage(u8*, const Parameter<T>&, i64, int, bool) {}
-    TC_DEVICE void take(u8*, const Parameter<T>&, i64) {}
+    static constexpr int kStagedBytes = 0;
+    static TC_DEVICE u32 stage(u8*, const Parameter<T>&, i64, int, ptx::Mbarrier&) { return 0; }
+    TC_DEVICE void take(u8*, int, const Parameter<T>&, i64) {}
     TC_DEVICE void issue(const Parameter<T>&, i64, int, bool) {}
     TC_DEVICE Term get() const { return {}; }
     // Adding -0 changes nothing, so the compiler drops it.
@@ -62,17 +63,18 @@ struct Norm {
   struct Terms {
     using Weight = Term<typename Config::Weight, kCount, 1>;
     using Bias = Term<typename Config::Bias, kCount, 0>;
-    static constexpr int kSlotBytes = Weight::kSlotBytes + Bias::kSlotBytes;
+    static constexpr int kStagedBytes = Weight::kStagedBytes + Bias::kStagedBytes;
     Weight weight;
     Bias bias;
 
-    static TC_DEVICE void stage(u8* slot, const Norm& norm, i64 column, int offset, bool last) {
-      Weight::stage(slot, norm.weight, column, offset, last);
-      Bias::stage(slot + Weight::kSlotBytes, norm.bias, column, offset, last);
+    static TC_DEVICE u32 stage(u8* copy, const Norm& norm, i64 column, int vectors,
+                               ptx::Mbarrier& landed) {
+      return Weight::stage(copy, norm.weight, column, vectors, landed) +
+             Bias::stage(copy + Weight::kStagedBytes, norm.bias, column, vectors, landed);
     }
-    TC_DEVICE void take(u8* slot, const Norm& norm, i64 column) {
-      weight.take(slot, norm.weight, column);
-      bias.take(slot + Weight::kSlotBytes, norm.bias, column);
+    TC_DEVICE void take(u8* copy, int slot, const Norm& norm, i64 column) {
+      weight.take(copy, slot, norm.weight, column);
+      bias.take(copy + Weight::kStagedBytes, slot, norm.bias, column);
     }
     TC_DEVICE void issue(const Norm& norm, i64 column, int offset, bool exists) {
       weight.issue(norm.weight, column, offset, exists);

@@ -51,9 +51,6 @@ struct Share {
     int left;       // vectors from the first to the end of the body
     static TC_DEVICE int offset(int i) { return i * kLanes * kWidth; }
     TC_DEVICE bool has(int i) const { return i * kLanes < left; }
-    TC_DEVICE bool is_last_of_warp(int i) const {
-      return (threadIdx.x % kLanes == kLanes - 1) | (left == i * kLanes + 1);
-    }
   };
 
   Axes<Config::kRank> position;
@@ -83,7 +80,7 @@ struct Share {
     }
     vectors = body / kWidth;
     if constexpr (Config::kTeam == Team::kLanes && Config::kEdges > 0) {
-      // The best aligned rows may have one vector more, for which the edges have room.
+      // The edges have room for a few more vectors, which would keep most lanes idle.
       vectors = lesser<Column>(vectors, kLanes * Config::kVectors);
     }
     first_vector = Column(part) * (Config::kLoops ? p.chunks : 1) * chunk_vectors() +

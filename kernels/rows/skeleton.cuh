@@ -6,29 +6,29 @@
 // replace inputs. rows/share.cuh says who owns what.
 //
 // A long row's terms come from L2: they outgrow L1, and a cluster's barrier empties it. There are
-// no registers to fetch many at once, so each warp copies them ahead into a ring of kSlots slots in
-// shared memory.
+// no registers to fetch many at once, so each warp has TMA copy them into shared memory, kSlots
+// vectors per lane at a time. That also saves the instructions, which long rows are short of.
 //
 // An Operation has:
 //   State                      a summary of values (see core/reduce.cuh), with add(values)
 //   finish(state, length)      what the whole row's state means for each of its elements
-//   Terms<kCount>              its own operands for kCount columns, with issue(...), and for a ring
-//                              stage(...), take(...) and kSlotBytes
+//   Terms<kCount>              its own operands for kCount columns, with issue(...), and with slots
+//                              stage(...), take(...) and kStagedBytes
 //   apply(values, finished, terms)
 #pragma once
 
 #include "core/access.cuh"
 #include "core/convert.cuh"
 #include "core/ptx/control.cuh"
-#include "core/ptx/cp_async.cuh"
+#include "core/ptx/mbarrier.cuh"
 #include "core/reduce.cuh"
 #include "rows/share.cuh"
+#include "rows/staging.cuh"
 
 namespace tc::rows {
 
-constexpr int kReducerBytes = 1024;  // the rings follow, then the parked chunks
+constexpr int kReducerBytes = 1280;  // the staged terms follow, then the parked chunks
 constexpr int kTermBytes = 64;       // the registers that a thread spends on terms in flight
-constexpr bool kStagesEarly = true;  // before the row is read, not after
 
 template <class Config, class Operation>
 class Worker {
@@ -48,7 +48,12 @@ class Worker {
   const Share<Config> share;
   Packed held[kVectors];
   Element edges[greater(kEdges, 1)];
-  int oldest_slot = 0;
+  u32 phase = 0;  // of the warp's barrier
+
+  // A warp's staged terms follow this.
+  struct alignas(kLineBytes) Staging {
+    ptx::Mbarrier landed;
+  };
 
  public:
   TC_DEVICE Worker(const Problem<Config>& p, const Operation& operation)
@@ -56,11 +61,12 @@ class Worker {
 
   TC_DEVICE void work() {
     if constexpr (Config::kTeam == Team::kCluster) reducer().prepare_cluster(p.parts);
+    if constexpr (kSlots > 0) prepare_staging();
     ptx::await_earlier_kernels();
     const int last = Config::kLoops ? p.chunks - 1 : 0;
     State* partials = static_cast<State*>(p.partials);
 
-    if constexpr (kSlots > 0 && kStagesEarly) fill_ring(share.run(last));
+    if constexpr (kSlots > 0) stage(share.run(last), 0);
     State state;
     if constexpr (Config::kStage == Stage::kApply) {
       read_edges(p.x, edges);
@@ -69,8 +75,7 @@ class Worker {
     } else {
       state = measure(last);
     }
-    if constexpr (kSlots > 0 && !kStagesEarly) fill_ring(share.run(last));
-    // With a ring, these would be the only loads left to wait for after the reduction.
+    // With slots, these would be the only loads left to wait for after the reduction.
     EdgeTerms edge_terms;
     if constexpr (kSlots > 0) issue(edge_terms);
     state = reduce(state);
@@ -84,7 +89,7 @@ class Worker {
 #pragma unroll 1
       for (int chunk = last; chunk >= 0; --chunk) {
         if constexpr (kSlots > 0) {
-          write_from_ring(chunk, finished);
+          write_staged(chunk, finished);
         } else {
           write(share.run(chunk), finished);
         }
@@ -96,13 +101,15 @@ class Worker {
  private:
   static TC_DEVICE Reducer<State>& reducer() { return ptx::shared_storage<Reducer<State>>(); }
 
-  static TC_DEVICE u8* ring_slot(int warp, int slot) {
-    return &ptx::shared_storage<u8>() + kReducerBytes + (warp * kSlots + slot) * Config::kSlotBytes;
+  static TC_DEVICE Staging* staging(int warp = threadIdx.x / kWarpSize) {
+    u8* start = &ptx::shared_storage<u8>() + kReducerBytes;
+    return reinterpret_cast<Staging*>(start + warp * Config::kStagingBytes);
   }
+  static TC_DEVICE u8* staged_terms() { return reinterpret_cast<u8*>(staging() + 1); }
 
   // Only this thread uses these slots, so they need no barrier.
   static TC_DEVICE Packed& parking(int chunk, int i) {
-    Packed* slots = reinterpret_cast<Packed*>(ring_slot(blockDim.x / kWarpSize, 0));
+    Packed* slots = reinterpret_cast<Packed*>(staging(blockDim.x / kWarpSize));
     return slots[(chunk * blockDim.x + threadIdx.x / kWarpSize * kWarpSize) * kVectors +
                  i * kWarpSize + threadIdx.x % kWarpSize];
   }
@@ -204,44 +211,50 @@ class Worker {
     }
   }
 
-  TC_DEVICE void stage(u8* slot, const Run& run, int i) const {
-    static_assert(Terms::kSlotBytes == Config::kSlotBytes && kSlots <= kVectors);
-    if (!run.has(i)) return;
-    Terms::stage(slot, operation, run.column, run.offset(i), run.is_last_of_warp(i));
+  // The reduction's __syncthreads comes before any other lane waits on the barrier.
+  static TC_DEVICE void prepare_staging() {
+    static_assert(sizeof(Staging) + Terms::kStagedBytes == Config::kStagingBytes);
+    static_assert(kVectors % kSlots == 0);
+    if (threadIdx.x % kWarpSize != 0) return;
+    ptx::mbarrier_init(staging()->landed, 1);
+    ptx::fence_mbarrier_init();
   }
 
-  TC_DEVICE void fill_ring(const Run& run) const {
-#pragma unroll
-    for (int i = 0; i < kSlots; ++i) {
-      stage(ring_slot(threadIdx.x / kWarpSize, i), run, i);
-      ptx::cp_async_commit();
+  // The warp's vectors are one run of columns, which starts at its first lane's. An empty run still
+  // ends a phase.
+  TC_DEVICE void stage(const Run& run, int first) const {
+    if (threadIdx.x % kWarpSize != 0) return;
+    u32 bytes = 0;
+    if (run.has(first)) {
+      const int vectors = lesser(run.left - first * kWarpSize, kSlots * kWarpSize);
+      const i64 column = i64(run.column) + run.offset(first);
+      bytes = Terms::stage(staged_terms(), operation, column, vectors, staging()->landed);
     }
+    ptx::mbarrier_arrive_expecting(staging()->landed, bytes);
   }
 
-  // Each vector commits one group of copies, if only an empty one, so that the wait can count them.
   template <class Finished>
-  TC_DEVICE void write_from_ring(int chunk, const Finished& finished) {
+  TC_DEVICE void write_staged(int chunk, const Finished& finished) {
     const Run run = share.run(chunk);
 #pragma unroll
-    for (int i = 0; i < kVectors; ++i) {
-      u8* slot = ring_slot(threadIdx.x / kWarpSize, (oldest_slot + i) % kSlots);
-      ptx::cp_async_wait<kSlots - 1>();
-      if constexpr (Config::kShiftsTerms) __syncwarp();  // the next lane's copy has landed too
-      if (run.has(i)) {
+    for (int first = 0; first < kVectors; first += kSlots) {
+      ptx::mbarrier_wait(staging()->landed, phase);
+      phase ^= 1;
+#pragma unroll
+      for (int i = first; i < first + kSlots; ++i) {
+        if (!run.has(i)) continue;
         Terms terms;
-        terms.take(slot, operation, run.column);
+        terms.take(staged_terms(), i - first, operation, run.column);
         const auto values = operation.apply(unpack(held[i]), finished, terms);
         store(p.out, run, i, convert_vector<Element>(values));
       }
-      if constexpr (Config::kShiftsTerms) __syncwarp();  // the lane before has read this one's copy
-      if (i + kSlots < kVectors) {
-        stage(slot, run, i + kSlots);
+      __syncwarp();  // every lane has read the slots
+      if (first + kSlots < kVectors) {
+        stage(run, first + kSlots);
       } else if (chunk > 0) {
-        stage(slot, share.run(chunk - 1), i + kSlots - kVectors);
+        stage(share.run(chunk - 1), 0);
       }
-      ptx::cp_async_commit();
     }
-    if constexpr (kVectors % kSlots != 0) oldest_slot = (oldest_slot + kVectors) % kSlots;
   }
 
   // The compiler may not move a load above a store, so terms are fetched a batch at a time.

@@ -90,6 +90,7 @@ void tma_load(void* target, const void* map, void* barrier, const Coordinates& c
               Site site);
 void tma_load_pixels(void* target, const void* map, void* barrier, const Coordinates& first, int dx,
                      int dy, u32 ranks, Site site);
+void tma_load_bytes(void* target, const void* source, u32 bytes, void* barrier, Site site);
 void tma_store(const void* map, const void* source, const Coordinates& corner, Site site);
 void tma_store_commit();
 void tma_store_wait(int pending);

@@ -33,6 +33,20 @@ def test_layer_norm_lengths(backend, length):
     run_norm(backend, x, *terms(length, bfloat16), centered=True)
 
 
+# Eight lanes hold 64 elements for each vector, and edges hold the rest.
+@hopper
+@pytest.mark.sanitize
+@pytest.mark.parametrize(
+    ("length", "term_dtype", "vectors"),
+    [(81, bfloat16, 1), (87, bfloat16, 1), (89, bfloat16, 2), (151, bfloat16, 2), (95, "f4", 1)],
+    ids=str,
+)
+def test_a_few_vectors_go_to_the_edges(backend, length, term_dtype, vectors):
+    x = random((35, length), bfloat16)
+    (launch,) = run_norm(backend, x, *terms(length, np.dtype(term_dtype)), centered=True)
+    assert (launch.config.lanes, launch.config.vectors) == (8, vectors)
+
+
 @hopper
 @pytest.mark.parametrize(("length", "term_dtype"), [(128, np.float32), (50257, np.float16)])
 def test_rms_norm(backend, length, term_dtype):
@@ -47,13 +61,14 @@ def test_rms_norm(backend, length, term_dtype):
     ("length", "dtype", "term_dtype", "chunks"),
     [
         (33001, bfloat16, bfloat16, 1),
-        (33001, bfloat16, np.float32, 1),
-        (140000, np.float32, np.float32, 2),
-        (140001, np.float32, np.float32, 2),
+        (16401, bfloat16, np.float32, 1),
+        (140001, np.float32, np.float32, 1),
+        (270000, np.float32, np.float32, 2),
+        (270001, np.float32, np.float32, 2),
     ],
     ids=str,
 )
-def test_terms_that_pass_through_a_ring(backend, length, dtype, term_dtype, chunks):
+def test_terms_that_are_staged_in_shared_memory(backend, length, dtype, term_dtype, chunks):
     x = random((3, length), dtype)
     (launch,) = run_norm(backend, x, *terms(length, term_dtype), centered=True)
     assert launch.config.slots > 1 and launch.config.chunks == chunks
@@ -65,7 +80,7 @@ def test_a_bias_without_a_weight(backend):
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize("shape", [(35, 65), (3, 1501), (2, 70001), (1, 140001)], ids=str)
+@pytest.mark.parametrize("shape", [(35, 65), (3, 1501), (2, 70001), (1, 270001)], ids=str)
 def test_add_layer_norm_in_place(backend, shape):
     x, residual = random(shape, np.float32), random(shape, np.float32, 1)
     weight, bias = terms(shape[1], np.float32)
@@ -115,8 +130,11 @@ def test_result_layouts(backend, layouts):
 
 
 @hopper
-@given(length=st.integers(600, 3000), skips=st.tuples(*[st.integers(0, 7)] * 3))
-def test_terms_of_any_alignment(backend, length, skips):
+@pytest.mark.parametrize("shortest", [600, 40000])  # the longer rows' terms are staged
+@given(extra=st.integers(0, 2400), skips=st.tuples(*[st.integers(0, 71)] * 3))
+def test_terms_of_any_alignment(backend, shortest, extra, skips):
+    length = shortest + extra
+
     def offset(array, skip):
         view = poison(array.size + skip, array.dtype)[skip:].reshape(array.shape)
         view[...] = array

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support.backend import bfloat16
@@ -37,9 +39,10 @@ def test_every_plan_fits_its_gpu_and_covers_its_rows(arch, rows):
             config, width = launch.config, values(launch)["width"]
             assert launch.block[0] % 32 == 0 and launch.block[0] <= 1024
             assert launch.shared_bytes <= device.shared_bytes
-            assert launch.cluster <= (8 if device.features.has_clusters else 1)
+            assert launch.cluster <= {"sm_90": 16, "sm_100": 8, "sm_120": 8}.get(arch, 1)
             threads = config.lanes if config.team == "lanes" else config.threads
-            assert threads * config.vectors * config.chunks * config.parts >= length // width
+            in_vectors = threads * config.vectors * config.chunks * config.parts * width
+            assert in_vectors + threads * values(launch)["edges"] >= length
             assert width == (8 if launch in softmax.launches else 4)
 
 
@@ -57,6 +60,13 @@ def test_one_huge_row_fills_the_gpu(arch):
     plan = plan_of(arch, tc.softmax, blank(2**26, np.float32))
     assert plan.launches[0].grid[0] >= DEVICES[parse_arch(arch, "arch")].sm_count
     assert sum(plan.scratch_bytes) < 16384
+
+
+@pytest.mark.parametrize(("sm_count", "blocks"), [(16, 8), (112, 8), (114, 16)])
+def test_only_a_whole_hopper_gets_clusters_past_the_portable_size(monkeypatch, sm_count, blocks):
+    monkeypatch.setitem(DEVICES, 90, replace(DEVICES[90], sm_count=sm_count))
+    (launch,) = plan_of("sm_90", tc.softmax, blank((256, 262144), np.float32)).launches
+    assert launch.cluster == blocks
 
 
 def test_a_thousand_lengths_share_a_few_kernels():
@@ -90,6 +100,7 @@ def test_kernels_compile_for_every_gpu(arch):
         (tc.log_softmax, np.float64, []),
     ],
 )
-def test_the_most_crowded_kernels_do_not_spill(function, dtype, term_dtypes):
-    arrays = blank((20, 300001), dtype), *(blank(300001, kind) for kind in term_dtypes)
+@pytest.mark.parametrize("length", [1501, 300001])
+def test_the_most_crowded_kernels_do_not_spill(function, dtype, term_dtypes, length):
+    arrays = blank((20, length), dtype), *(blank(length, kind) for kind in term_dtypes)
     assert_compiles_without_spills("sm_90", plan_of("sm_90", function, *arrays))

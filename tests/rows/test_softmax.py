@@ -17,16 +17,17 @@ def logits(shape, dtype, seed=0):
     return (4 * random(shape, np.float64, seed)).astype(dtype)
 
 
-# A float32 vector has 4 elements. A warp takes 160 vectors; a block 2048 at four to a thread and
-# 4096 at eight; a cluster 32768 in registers, and 65536 before a few rows are split.
+# A float32 vector has 4 elements. A warp takes 192 vectors; a block 2048 at four to a thread and
+# 4096 at eight; a cluster 16384 in 8 blocks, 65536 in registers, and 131072 before a few rows are
+# split.
 @hopper
 @pytest.mark.parametrize(
     ("length", "team"),
     [
         *((n, "lanes") for n in (1, 3, 32, 33, 64, 67, 127, 512, 515, 516, 771)),
         *((n, "block") for n in (772, 773, 8192, 8195, 8197, 16384, 16387)),
-        *((n, "cluster") for n in (16388, 50257, 131075, 131077, 262147)),
-        (262149, "split"),
+        *((n, "cluster") for n in (16388, 50257, 65539, 65541, 262147, 262149, 524291)),
+        (524293, "split"),
     ],
 )
 def test_each_side_of_each_boundary(backend, length, team):
@@ -43,7 +44,7 @@ def test_dtypes(backend, dtype, log):
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize("shape", [(35, 67), (3, 1501), (2, 50257), (1, 262149)], ids=str)
+@pytest.mark.parametrize("shape", [(35, 67), (3, 1501), (2, 50257), (1, 524293)], ids=str)
 def test_ragged_rows_in_place(backend, shape):
     x = logits(shape, np.float32)
     array = backend.put(x.copy())
@@ -136,7 +137,7 @@ def test_no_axes_and_no_elements(backend):
 
 
 @hopper
-@pytest.mark.parametrize("length", [1501, 262149])
+@pytest.mark.parametrize("length", [1501, 524293])
 def test_columns_counted_in_64_bits(backend, monkeypatch, length):
     monkeypatch.setattr(_launch, "_MAX_I32_LENGTH", 0)
     run_softmax(backend, logits((2, length), np.float32))  # no other test has these shapes

@@ -233,7 +233,7 @@ def test_threads_that_exit_hold_nobody_up(arrangement):
         ({"shared_bytes": 227 * 1024}, "232704 bytes of shared memory"),
         ({"shared_bytes": 396}, "396 bytes of dynamic shared memory, and 400 are needed"),
         ({"cluster": 3}, "does not divide into clusters of 3"),
-        ({"cluster": 16, "blocks": 16}, "1 to 8 blocks"),
+        ({"cluster": 32, "blocks": 32}, "1 to 16 blocks"),
         ({"parameters": (0,)}, "takes 5 parameters, and the plan gives 4"),
         ({"parameters": (0, (0, 0))}, "parameter 4 has 8 bytes in the kernel, and 16 in the plan"),
     ],

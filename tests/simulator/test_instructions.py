@@ -172,6 +172,14 @@ def cp_async(rng):
     return call, [want]
 
 
+@probe([(0, 16, 0), (48, 528, 112)])
+def tma_load_bytes(rng, start, size, offset):
+    data, want = random_bytes(rng, start + size), np.zeros(1024, np.uint8)
+    want[offset : offset + size] = data[start:]
+    results, parameters = [np.ones_like(want)], (start, size, offset)
+    return Call(kernel("probes/tma_load_bytes"), [data], results, parameters, 32, 1, 1032), [want]
+
+
 def swizzle(image, width):
     """Exchanges the 16-byte chunks of an image of shared memory. It is its own inverse."""
     chunks = np.arange(image.size // 16)

@@ -25,6 +25,15 @@ TC_DEVICE void tma_load(void* target, const TensorMap& map, Mbarrier& barrier, i
       : "memory");
 }
 
+// A run of bytes needs no map. Its size and both its addresses are multiples of 16.
+TC_DEVICE void tma_load_bytes(void* target, const void* source, u32 bytes, Mbarrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(target)),
+      "l"(__cvta_generic_to_global(source)), "r"(bytes), "r"(shared_address(&barrier))
+      : "memory");
+}
+
 // A load whose lines are the first that the L2 cache evicts.
 TC_DEVICE void tma_load_streaming(void* target, const TensorMap& map, Mbarrier& barrier, int x,
                                   int y, int z) {

@@ -15,7 +15,7 @@ namespace tc::sim {
 
 constexpr int kLanes = 32;
 constexpr u32 kWholeWarp = ~0u;
-constexpr int kMaxCluster = 8;
+constexpr int kMaxCluster = 16;
 constexpr u8 kPoison = 0xff;  // repeated, a NaN in every floating-point format
 
 // Python's ctypes structures mirror these three.

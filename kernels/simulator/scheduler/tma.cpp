@@ -130,20 +130,19 @@ void write_box(const TmaStore& store) {
   });
 }
 
+void start_load(const TmaLoad& load) {
+  check_mbarrier(*load.block, load.barrier, load.site);
+  for (u32 i = 0; i < load.box.size(); i += kChunkBytes)
+    memset(chunk_of(load, i), kPoison, kChunkBytes);
+  loads_in_flight.push_back(load);
+}
+
 void start_load(void* target, const TensorMap& map, void* barrier, const std::vector<u8>& box,
                 u32 ranks, Site site) {
-  TmaLoad load{nullptr,
-               checked_box_address(target, map, site),
-               shared_address(barrier, site),
-               map.swizzle_bytes,
-               box,
-               site};
+  const u32 address = checked_box_address(target, map, site);
   for_each_bit(ranks, [&](int rank) {
-    load.block = &peer_block(rank, site);
-    check_mbarrier(*load.block, load.barrier, site);
-    for (u32 i = 0; i < load.box.size(); i += kChunkBytes)
-      memset(chunk_of(load, i), kPoison, kChunkBytes);
-    loads_in_flight.push_back(load);
+    start_load({&peer_block(rank, site), address, shared_address(barrier, site), map.swizzle_bytes,
+                box, site});
   });
 }
 
@@ -159,6 +158,18 @@ void tma_load_pixels(void* target, const void* map_pointer, void* barrier, const
                      int dx, int dy, u32 ranks, Site site) {
   const TensorMap& map = checked_map(map_pointer, first, site, true);
   start_load(target, map, barrier, read_pixels(map, first, dx, dy, site), ranks, site);
+}
+
+void tma_load_bytes(void* target, const void* source, u32 bytes, void* barrier, Site site) {
+  if (bytes % kChunkBytes) {
+    fault(kIllegalInstruction, site, "cp.async.bulk copies a multiple of 16 bytes, not %u", bytes);
+  }
+  check_shared(target, bytes, kChunkBytes, "the target of cp.async.bulk", site);
+  check_alignment(uintptr_t(source), kChunkBytes, "the source of cp.async.bulk", site);
+  const u32 address = shared_address(target, site);
+  const u8* start = static_cast<const u8*>(source);
+  const std::vector<u8> run(start, start + bytes);
+  start_load({&running_block(), address, shared_address(barrier, site), 0, run, site});
 }
 
 bool land_awaited_load() {

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ...jit._render import KernelSpec
 from ...runtime._dtypes import FLOAT64, FLOATS, names
-from ...runtime._operand import ALIGNMENT, Operand, merge_axes
+from ...runtime._operand import Operand, merge_axes
 from ...runtime._plan import Address, Word
 from .._builder import PlanBuilder, ceil_div
 from . import _config
@@ -56,24 +56,15 @@ def _demand(rows: Rows) -> Demand:
         width=rows.width,
         vector_bytes=rows.width * rows.out.dtype.size,
         most_vectors=_most_vectors(rows),
-        slot_bytes=_slot_bytes(rows),
+        term_bytes=tuple(rows.width * term.dtype.size for term in rows.terms),
+        shifts_terms=rows.shifts_terms,
     )
-
-
-def _slot_bytes(rows: Rows) -> int:
-    """As in kernels/rows/staging.cuh, which copies whole 16-byte units."""
-    sizes = [rows.width * term.dtype.size for term in rows.terms]
-    if any(size % ALIGNMENT for size in sizes):
-        return 0
-    return sum(WARP * size + ALIGNMENT * rows.shifts_terms for size in sizes)
 
 
 def _most_vectors(rows: Rows) -> int:
     """Eight loads take half of a thread's 64 registers, and a shifted vector is two loads."""
     loads = sum(1 + rows.shifts(source) for source in (rows.x, rows.residual) if source)
-    term_bytes = sum(rows.width * t.dtype.size + ALIGNMENT * rows.shifts_terms for t in rows.terms)
-    crowded = rows.out.dtype == FLOAT64 or term_bytes > 64
-    return 2 if loads > 2 else 4 if loads == 2 or crowded else 8
+    return 2 if loads > 2 else 4 if loads == 2 or rows.out.dtype == FLOAT64 else 8
 
 
 def _launch(
@@ -91,9 +82,10 @@ def _launch(
         # A block has threads to spare for longer edges, and then no two warps share a sector.
         alignment = _SECTOR_BYTES // out.dtype.size
     team_threads = config.lanes if in_lanes else config.threads
-    edges = ceil_div(rows.most_edges(alignment), team_threads)
+    left_over = rows.length - config.lanes * config.vectors * width if in_lanes else 0
+    edges = ceil_div(max(rows.most_edges(alignment), left_over), team_threads)
     margins = rows.margins
-    slot_bytes = _slot_bytes(rows) if config.slots else 0
+    staging_bytes = _demand(rows).staging_bytes(config.slots)
     if stage == "Apply" and rows.sum:
         rows = replace(rows, x=rows.sum, residual=None, sum=None)
 
@@ -114,7 +106,7 @@ def _launch(
         vectors=config.vectors,
         edges=edges,
         slots=config.slots,
-        slot_bytes=slot_bytes,
+        staging_bytes=staging_bytes,
         reducer_bytes=REDUCER_BYTES,
         loops=config.chunks > 1 or config.team == "split",
         adds=rows.residual is not None,
@@ -128,13 +120,13 @@ def _launch(
     problem += *out.shape[:-1], count, rows.length, *margins, alignment
     problem += config.parts, config.chunks, config.parked_chunks, partials
     parked = config.parked_chunks * config.threads * config.vectors * width * out.dtype.size
-    rings = config.threads // WARP * config.slots * slot_bytes
+    staged = config.threads // WARP * staging_bytes
     builder.launch(
         kernel,
         ceil_div(count, config.threads // config.lanes) if in_lanes else count * config.parts,
         config.threads,
         (operation.words, tuple(problem)),
-        shared_bytes=0 if in_lanes else REDUCER_BYTES + rings + parked,
+        shared_bytes=0 if in_lanes else REDUCER_BYTES + staged + parked,
         cluster=config.parts if config.team == "cluster" else 1,
         version=config.team,
         config=config,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from .._arch import Device
+from .._arch import PORTABLE_CLUSTER, Device
 from .._errors import CudaError
 from .._plan import Launch, Parameter, Scalar, TensorMap
 from ._kernel import Kernel
@@ -12,7 +12,6 @@ from ._tensor_map import TENSOR_MAP_BYTES
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_THREADS = 1024
-_MAX_CLUSTER = 8
 _MAX_STATIC_SHARED_BYTES = 48 * 1024
 _MAX_PARAMETER_BYTES = 4096
 
@@ -47,8 +46,10 @@ def _size_problems(launch: Launch, kernel: Kernel, device: Device) -> Iterator[s
 def cluster_problems(launch: Launch, kernel: Kernel, device: Device) -> Iterator[str]:
     if (launch.cluster > 1 or kernel.cluster) and not device.features.has_clusters:
         yield f"{device.arch} has no clusters"
-    if not 1 <= launch.cluster <= _MAX_CLUSTER:
-        yield f"a cluster has 1 to {_MAX_CLUSTER} blocks, not {launch.cluster}"
+    # Only a cluster that the launch asks for is allowed past the portable size.
+    most = PORTABLE_CLUSTER if kernel.cluster else device.max_cluster
+    if not 1 <= launch.cluster <= most:
+        yield f"a cluster has 1 to {most} blocks, not {launch.cluster}"
     elif launch.grid[0] % launch.cluster:
         yield f"the grid {launch.grid} does not divide into clusters of {launch.cluster}"
     if kernel.cluster not in (0, launch.cluster):

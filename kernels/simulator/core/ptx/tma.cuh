@@ -17,6 +17,12 @@ inline void tma_prefetch(const TensorMap&, int, int, int, TC_SITE) {
   sim::require(TC_HAS_TMA, "cp.async.bulk.prefetch.tensor", site);
 }
 
+inline void tma_load_bytes(void* target, const void* source, u32 bytes, Mbarrier& barrier,
+                           TC_SITE) {
+  sim::require(TC_HAS_TMA, "cp.async.bulk", site);
+  sim::tma_load_bytes(target, source, bytes, &barrier, site);
+}
+
 inline void tma_load_multicast(void* target, const TensorMap& map, Mbarrier& barrier, int x, int y,
                                int z, u16 ranks, TC_SITE) {
   sim::require(TC_HAS_TMA, "cp.async.bulk.tensor", site);
