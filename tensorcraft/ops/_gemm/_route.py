@@ -67,6 +67,8 @@ def find_route(
         )
     if dtype in _OTHER_BIT_OP and _OTHER_BIT_OP[dtype] in native:
         return Route(_OTHER_BIT_OP[dtype], _OTHER_BIT_OP[dtype])  # see _bits.py
+    if dtype in _OTHER_BIT_OP and not device.features.has_int_wmma:
+        raise ConfigError(f"{version} cannot multiply {dtype} on {device.arch}; bits need sm_75")
     hint = ' or precision="tf32"' if dtype == dt.FLOAT32 and dt.TF32 in native else ""
     raise ConfigError(
         f'{version} cannot multiply {dtype} on {device.arch}; use version="auto"{hint}'
