@@ -66,7 +66,6 @@ class Worker {
     const int last = Config::kLoops ? p.chunks - 1 : 0;
     State* partials = static_cast<State*>(p.partials);
 
-    if constexpr (kSlots > 0) stage(share.run(last), 0);
     State state;
     if constexpr (Config::kStage == Stage::kApply) {
       read_edges(p.x, edges);
@@ -75,6 +74,8 @@ class Worker {
     } else {
       state = measure(last);
     }
+    // Not earlier, or the terms would hold up the row itself.
+    if constexpr (kSlots > 0) stage(share.run(last), 0);
     // With slots, these would be the only loads left to wait for after the reduction.
     EdgeTerms edge_terms;
     if constexpr (kSlots > 0) issue(edge_terms);
