@@ -206,6 +206,8 @@ class TorchLibrary(Library):
             raise ValueError(f"{name} is on {array.device}; move it to a CUDA device")
         try:
             pointer = array.data_ptr()
+            if not pointer and array.numel():
+                raise RuntimeError("it has no memory")
             return pointer, (array.shape, array.stride(), array.dtype, device, pointer % ALIGNMENT)
         except (RuntimeError, AttributeError) as error:
             raise TypeError(f"{name} is not a dense, strided tensor ({error})") from None
@@ -230,16 +232,19 @@ class TorchLibrary(Library):
         is_tracked = any(x.requires_grad for x in arrays)
 
         def guard(others: Sequence[Any]) -> list[int] | None:
-            if not check(*others) or forward_ad._current_level >= 0:
+            if forward_ad._current_level >= 0 or (is_tracked and torch.is_grad_enabled()):
                 return None
-            if is_tracked and torch.is_grad_enabled():
-                return None
+            # `check` would abort the process on a tensor that has no shape or no strides.
             pointers = []
-            for array in others:
-                if (pointer := array.data_ptr()) % ALIGNMENT:
-                    return None
-                pointers.append(pointer)
-            return pointers
+            try:
+                for array in others:
+                    pointer = array.data_ptr()
+                    if not pointer or pointer % ALIGNMENT or array.is_nested:
+                        return None
+                    pointers.append(pointer)
+            except RuntimeError:
+                return None
+            return pointers if check(*others) else None
 
         return guard
 

@@ -1,5 +1,6 @@
 """A repeated call finds its plan by a shortcut, which no call that differs may take."""
 
+import contextlib
 from unittest import mock
 
 import pytest
@@ -49,13 +50,46 @@ def test_a_tensor_of_the_same_size_gets_its_own_plan(normal, kind):
         assert got.dtype == (x - y).dtype and torch.equal(got, x - y)
 
 
+def test_an_aligned_tensor_does_not_get_a_misaligned_ones_plan(normal):
+    x, shifted = normal(8, 8), normal(65)[1:].view(8, 8)
+    for _ in range(3):
+        tc.softmax(shifted)
+    assert not _shortcuts.by_hint
+    torch.testing.assert_close(tc.softmax(x), x.double().softmax(-1).float())
+
+
+def test_other_options_get_their_own_plan(normal):
+    a, b = normal(8, 8), normal(8, 8)
+    repeat(tc.add, a, b)
+    assert torch.equal(tc.subtract(a, b), a - b)
+    q, k, v = normal(3, 1, 1, 4, 8)
+    repeat(tc.attention, q, k, v)
+    assert tc.attention(q, k, v, return_lse=True)[1].shape == (1, 1, 4)
+
+
+def test_other_settings_get_their_own_plan(normal, backend, monkeypatch):
+    a, b = normal(2, 64, 64).half()
+    repeat(lambda: tc.gemm(a, b, version="wgmma"))
+    monkeypatch.setenv("TENSORCRAFT_ARCH", "sm_80")
+    older = tc.simulate("sm_80") if backend.simulated else contextlib.nullcontext()
+    with older, pytest.raises(tc.ConfigError, match="sm_80"):
+        tc.gemm(a, b, version="wgmma")
+
+
 def test_what_was_refused_still_is(normal):
     a, b = normal(8, 8), normal(8, 8)
     repeat(tc.add, a, b)
     with pytest.raises(ValueError, match="negated"):
         tc.add(a, torch._neg_view(b))
-    with pytest.raises(TypeError, match="not a dense"):
-        tc.add(a, b.to_sparse())
+    nested = torch.nested.nested_tensor([b[:3], b[3:]])
+    jagged = torch.nested.nested_tensor([b[:3], b[3:]], layout=torch.jagged)
+    freed = b.clone()
+    freed.untyped_storage().resize_(0)  # as sharded training does between steps
+    for other in (b.to_sparse(), b.to_sparse_csr(), b.to_sparse_bsr(2), nested, jagged, freed):
+        with pytest.raises(TypeError, match="not a dense"):
+            tc.add(a, other)
+    with pytest.raises(TypeError, match="stream is a str"):
+        tc.add(a, b, stream="fast")
     with pytest.raises(ValueError, match="meta"):
         tc.add(a, b.to("meta"))
     with pytest.raises(TypeError, match="NumPy"):
@@ -78,6 +112,8 @@ def test_out_is_still_written(normal):
     a, b, out = normal(8, 8), normal(8, 8), normal(8, 8)
     repeat(tc.add, a, b)
     assert tc.add(a, b, out=out) is out and torch.equal(out, a + b)
+    repeat(tc.add_rms_norm, a, b)
+    assert tc.add_rms_norm(a, b, out=(None, out.zero_()))[1] is out and torch.equal(out, a + b)
 
 
 def test_operands_are_told_apart_by_name(normal):
@@ -100,3 +136,6 @@ def test_the_shortcuts_are_bounded(normal, monkeypatch):
     for rows in range(1, 7):
         repeat(tc.relu, normal(rows, 8))
     assert len(_shortcuts.by_hint) == 3
+    for rows in (1, 2, 4, 8, 16) * 2:
+        tc.relu(normal(rows, 64 // rows))
+    assert max(map(len, _shortcuts.by_hint.values())) == _shortcuts._MAX_GUARDS
