@@ -90,7 +90,7 @@ class Device:
 
     @property
     def max_cluster(self) -> int:
-        """The most blocks in a cluster. Past PORTABLE_CLUSTER, two must fit an SM together.
+        """The most blocks in a cluster.
 
         Hopper has at most 8 groups of SMs, so with over 112 SMs one group has the 16 that the
         largest cluster asks for. A smaller card or a MIG slice may not.

@@ -129,6 +129,20 @@ def test_result_layouts(backend, layouts):
     run_norm(backend, x, *terms(1501, np.float32), centered=True, residual=residual, outs=outs)
 
 
+@pytest.mark.archs("sm_80")
+@pytest.mark.parametrize("narrowed_by", ["sum", "x"])
+def test_both_launches_of_a_split_row_have_narrow_accesses(backend, narrowed_by):
+    x, residual = random((1, 70001), bfloat16), random((1, 70001), bfloat16, 1)
+    outs = [poison(x.shape, x.dtype) for _ in range(2)]
+    if narrowed_by == "sum":
+        outs[1] = LAYOUTS["misaligned"](outs[1])
+    else:
+        x = LAYOUTS["reversed"](x)
+    weight = LAYOUTS["misaligned"](random(70001, bfloat16, 2))
+    launches = run_norm(backend, x, weight, centered=False, residual=residual, outs=outs)
+    assert [launch.version for launch in launches] == ["split"] * 2
+
+
 @hopper
 @pytest.mark.parametrize("shortest", [600, 40000])  # the longer rows' terms are staged
 @given(extra=st.integers(0, 2400), skips=st.tuples(*[st.integers(0, 71)] * 3))

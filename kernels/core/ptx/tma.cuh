@@ -25,12 +25,19 @@ TC_DEVICE void tma_load(void* target, const TensorMap& map, Mbarrier& barrier, i
       : "memory");
 }
 
-// A run of bytes needs no map. Its size and both its addresses are multiples of 16.
+// A run of bytes needs no map. Its size and both its addresses are multiples of 16. On sm_120 the
+// cluster's form is a call into the driver, and the block's form needs CUDA 12.8.
 TC_DEVICE void tma_load_bytes(void* target, const void* source, u32 bytes, Mbarrier& barrier) {
   asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(shared_address(target)),
-      "l"(__cvta_generic_to_global(source)), "r"(bytes), "r"(shared_address(&barrier))
+#if __CUDA_ARCH__ >= 1000
+      "cp.async.bulk.shared::cta"
+#else
+      "cp.async.bulk.shared::cluster"
+#endif
+      ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+      :
+      : "r"(shared_address(target)), "l"(__cvta_generic_to_global(source)), "r"(bytes),
+        "r"(shared_address(&barrier))
       : "memory");
 }
 

@@ -86,8 +86,9 @@ def _launch(
     edges = ceil_div(max(rows.most_edges(alignment), left_over), team_threads)
     margins = rows.margins
     staging_bytes = _demand(rows).staging_bytes(config.slots)
-    if stage == "Apply" and rows.sum:
-        rows = replace(rows, x=rows.sum, residual=None, sum=None)
+    x, residual, total = rows.x, rows.residual, rows.sum
+    if stage == "Apply" and total:
+        x, residual, total = total, None, None
 
     kernel = KernelSpec.of(
         "rows.cu.j2",
@@ -109,13 +110,13 @@ def _launch(
         staging_bytes=staging_bytes,
         reducer_bytes=REDUCER_BYTES,
         loops=config.chunks > 1 or config.team == "split",
-        adds=rows.residual is not None,
-        shifts_x=rows.shifts(rows.x),
-        shifts_residual=rows.shifts(rows.residual),
+        adds=residual is not None,
+        shifts_x=rows.shifts(x),
+        shifts_residual=rows.shifts(residual),
         shifts_terms=rows.shifts_terms,
     )
     problem: list[Word] = []
-    for array in (rows.x, rows.residual, out, rows.sum):
+    for array in (x, residual, out, total):
         problem += array_words(array) if array else [0] * (out.ndim + 1)
     problem += *out.shape[:-1], count, rows.length, *margins, alignment
     problem += config.parts, config.chunks, config.parked_chunks, partials
