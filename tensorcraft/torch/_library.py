@@ -9,7 +9,13 @@ import torch
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
-def define(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+def define(
+    name: str,
+    schema: str,
+    run: Callable[..., Any],
+    fake: Callable[..., Any],
+    mutates: tuple[str, ...] = (),
+) -> Any:
     """`torch.ops.tensorcraft.<name>`. `fake` takes `run`'s arguments and only allocates."""
 
     @functools.wraps(run)
@@ -19,7 +25,7 @@ def define(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., 
             return run(*arguments)
 
     operator = torch.library.custom_op(
-        f"tensorcraft::{name}", run_as_given, mutates_args=(), schema=schema
+        f"tensorcraft::{name}", run_as_given, mutates_args=mutates, schema=schema
     )
     operator.register_fake(fake)
     return operator

@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from ..ops._gemm import _api
 from ._derivatives import ACTIVATIONS
 from ._elementwise import evaluate
 from ._library import define, wide
+from ._results import product_shape
 from ._sums import sum_to
 
 _FORMS: dict[str, Callable[..., Any]] = {
@@ -25,14 +24,7 @@ def _run(form: str, a: Any, b: Any, *options: Any) -> Any:
 
 
 def _fake(form: str, a: Any, b: Any, *options: Any) -> Any:
-    if form == "linear":
-        b = b.mT
-    torch._check(
-        a.shape[-1] == b.shape[max(b.ndim - 2, 0)],
-        lambda: f"the inner sizes of {a.shape} and {b.shape} must match",
-    )
-    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
+    shape = product_shape(form, a, b)
     return a.new_empty(shape, dtype=options[_OPTIONS.index("out_dtype")])
 
 

@@ -23,6 +23,7 @@ from ._attention import attention
 from ._autocast import cast_inputs
 from ._derivatives import DERIVATIVES
 from ._elementwise import elementwise
+from ._inference import infer, refuse
 from ._library import FLOATS
 from ._norms import norm
 from ._products import product
@@ -42,6 +43,8 @@ def trace(
 ) -> list[Any]:
     """The call as torch.compile sees it."""
     results = record(planner, options, inputs, outs, numbers, stream)
+    if results is None and stream is None:
+        results = _without_gradient(planner, options, inputs, outs, numbers)
     if results is None:
         return _call_outside_graph(planner, options, inputs, outs, numbers, stream)
     return results
@@ -73,6 +76,23 @@ def record(
     if planner is plan_rope:
         return [rope(*[inputs.get(name) for name in ("x", "cos", "sin", "positions")], options)]
     return None
+
+
+def _without_gradient(
+    planner: Any, options: Any, inputs: Inputs, outs: Sequence[Any], numbers: Any
+) -> Results:
+    """The results of a call that `record` has declined."""
+    named = [*inputs.items(), *[("out", out) for out in outs if out is not None]]
+    if not all(isinstance(x, torch.Tensor) for _, x in named):
+        return None
+    tracked = [name for name, x in named if x.requires_grad and torch.is_grad_enabled()]
+    if tracked:
+        inputs = {name: refuse(x.detach(), tracked[0]) for name, x in inputs.items()}
+        outs = [None if out is None else out.detach() for out in outs]
+        results = record(planner, options, inputs, outs, numbers, None)
+        if results is not None:
+            return results
+    return infer(planner, options, autocast(planner, inputs, outs) or inputs, outs, numbers)
 
 
 def _are_tensors(inputs: Inputs) -> bool:

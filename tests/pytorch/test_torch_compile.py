@@ -36,8 +36,12 @@ def test_a_number_may_change(backend):
 
 def test_a_call_with_no_operator_runs_between_graphs(backend):
     x = leaves(backend, (5, 7))[0].detach()
-    compiled = torch.compile(lambda x: tc.relu(x + 1, out=x) * 2, backend="aot_eager")
-    assert_near(compiled(x.clone()), F.relu(x + 1) * 2, 0)
+
+    def normalize(x, y):
+        return tc.add_rms_norm(x + 1, x, out=(y, None))[1] * 2
+
+    compiled = torch.compile(normalize, backend="aot_eager")
+    assert_near(compiled(x, torch.empty_like(x)), (x + 1 + x) * 2, 0)
 
 
 @pytest.mark.parametrize("compiles", [False, True])
