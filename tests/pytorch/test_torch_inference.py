@@ -13,6 +13,7 @@ import tensorcraft as tc
 pytestmark = pytest.mark.archs("sm_90")
 
 TILES = tc.GemmConfig(block_m=32, block_n=32, split_k=2)
+TWO_RUNGS = tc.GemmConfig(thread_m=2, warp_m=16)
 
 
 @pytest.fixture(autouse=True)
@@ -149,12 +150,14 @@ def test_inductor_writes_the_caches(backend):
 
 
 def test_configs_reach_the_kernels(backend):
+    direct = tc.DirectConvConfig(rows=1, transpose_weight=False)
+    split = tc.AttentionConfig(split_kv=2)
+
     def tiled(x, q, config):
-        direct = tc.DirectConvConfig(rows=1, transpose_weight=False)
         return (
             tc.gemm(x, x.T, config=config),
             tc.conv2d(q, q[:, :, :2, :2], config=direct),
-            tc.attention(q, q, q, config=tc.AttentionConfig(split_kv=2)),
+            tc.attention(q, q, q, config=split),
         )
 
     arguments = *random(backend, (5, 70), (1, 2, 5, 16)), TILES
@@ -228,7 +231,7 @@ def test_parameters_need_no_gradient_under_no_grad(backend):
         (lambda x: tc.relu(x, out=x[:1].clone()), ValueError, "out has shape"),
         (lambda x: tc.softmax(x, out=x.half()), TypeError, "out is float16"),
         (
-            lambda x: tc.gemm(x, x, config=tc.GemmConfig(thread_m=2, warp_m=16)),
+            lambda x: tc.gemm(x, x, config=TWO_RUNGS),
             tc.ConfigError,
             "_m",
         ),
