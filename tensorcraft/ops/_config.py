@@ -40,7 +40,9 @@ class PartialConfig:
 
 
 def given_fields(config: PartialConfig) -> dict[str, Any]:
-    return {name: value for name, value in vars(config).items() if value is not None}
+    # Not by vars(), which torch.compile cannot trace in PyTorch 2.11.
+    values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def require_multiple(name: str, value: int, unit: int, why: str) -> None:

@@ -8,6 +8,10 @@ from ._expression._parse import parse
 # Sets an epilogue's operands apart from the operation's own, in plans and in error messages.
 PREFIX = "epilogue."
 
+# torch.compile cannot trace the parser, and meets it before tensorcraft.torch is loaded. This is
+# torch.compiler.assume_constant_result, without importing PyTorch.
+vars(parse)["_dynamo_marked_constant"] = True
+
 
 class Epilogue:
     """An expression over `acc`, the product, and the arrays and numbers given by keyword.

@@ -23,6 +23,13 @@ Guard = Callable[[Sequence[Any]], list[int] | None]
 class GradientError(ValueError):
     """A tensor requires a gradient. The user sees this only if the call has none."""
 
+    @classmethod
+    def about(cls, name: str) -> "GradientError":
+        return cls(
+            f"{name} requires a gradient, which this operation does not compute, or not with "
+            f"these options; call it under torch.no_grad(), or pass {name}.detach()"
+        )
+
 
 class Library(abc.ABC):
     name: str
@@ -190,10 +197,7 @@ class TorchLibrary(Library):
 
     def describe(self, array: Any, name: str) -> tuple[int, Layout]:
         if array.requires_grad and self._torch.is_grad_enabled():
-            raise GradientError(
-                f"{name} requires a gradient, which this operation does not compute, or not with "
-                f"these options; call it under torch.no_grad(), or pass {name}.detach()"
-            )
+            raise GradientError.about(name)
         if self._forward_ad._current_level >= 0 and self._has_tangent(array):
             raise ValueError(f"{name} has a forward-mode tangent, which would be lost")
         if array.is_neg():

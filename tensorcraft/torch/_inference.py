@@ -14,7 +14,7 @@ from ..ops._dispatch import call
 from ..ops._elementwise._plan import plan_expression
 from ..ops._elementwise._rope import plan_rope
 from ..ops._gemm._planner import plan_product
-from ..ops._gemm._quantize import _plan as plan_quantize
+from ..ops._gemm._quantize import plan_quantize
 from ..ops._rows._norms import plan_norm
 from ..ops._rows._softmax import plan_softmax
 from ..runtime._arch import DEVICES, CudaArch
@@ -122,10 +122,7 @@ run_into = define(
 
 
 def _refuse(x: Any, name: str) -> Any:
-    raise GradientError(
-        f"{name} requires a gradient, which this operation does not compute, or not with "
-        f"these options; call it under torch.no_grad(), or pass {name}.detach()"
-    )
+    raise GradientError.about(name)
 
 
 # Raises when the graph runs. An error raised while tracing would reach the caller as

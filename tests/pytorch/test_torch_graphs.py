@@ -145,3 +145,30 @@ def test_compiled_inference_replays():
         assert_near(got, want, 5e-3)
         counts.append(len(launches))
     assert counts[0] > counts[-1] == 0
+
+
+def test_a_compiled_decode_step_replays_and_fills_its_caches():
+    def step(x, w, caches, table, lengths):
+        qkv = tc.linear(x, w, epilogue=tc.Epilogue("acc * s", s=0.125))
+        q, k, v = qkv.view(1, 3, 2, 1, 64).unbind(1)
+        tc.kv_append(*caches, k, v, table, lengths)
+        return tc.attention_paged(q, *caches, table, lengths)
+
+    torch.manual_seed(0)
+    caches = random((1, 16, 2, 64), (1, 16, 2, 64), dtype=torch.float16)
+    for cache in caches:
+        torch._dynamo.mark_static_address(cache)  # or a graph may not write it
+    table, lengths = (torch.zeros(shape, dtype=torch.int32, device=DEVICE) for shape in ((1, 1), 1))
+    compiled = torch.compile(step, mode="reduce-overhead", fullgraph=True)
+    counts, history = [], []
+    for _ in range(4):
+        torch.compiler.cudagraph_mark_step_begin()
+        x, w = random((1, 128), (384, 128), dtype=torch.float16)
+        lengths += 1
+        with tc.trace() as launches:
+            got = compiled(x, w, caches, table, lengths)
+        history.append((F.linear(x.double(), w.double()) / 8).view(1, 3, 2, 1, 64))
+        q, k, v = torch.cat(history, 3).unbind(1)
+        assert_near(got, F.scaled_dot_product_attention(q[:, :, -1:], k, v), 5e-3)
+        counts.append(len(launches))
+    assert counts[0] > counts[-1] == 0

@@ -151,13 +151,12 @@ def test_inductor_writes_the_caches(backend):
 
 def test_configs_reach_the_kernels(backend):
     direct = tc.DirectConvConfig(rows=1, transpose_weight=False)
-    split = tc.AttentionConfig(split_kv=2)
 
     def tiled(x, q, config):
         return (
             tc.gemm(x, x.T, config=config),
             tc.conv2d(q, q[:, :, :2, :2], config=direct),
-            tc.attention(q, q, q, config=split),
+            tc.attention(q, q, q, config=tc.AttentionConfig(split_kv=2)),
         )
 
     arguments = *random(backend, (5, 70), (1, 2, 5, 16)), TILES

@@ -10,7 +10,6 @@ from .._builder import Planner
 from .._dispatch import call
 from .._epilogue import Epilogue
 from .._expression._operands import as_number
-from .._expression._parse import parse
 from .._pruned._matrix import PrunedMatrix
 from .._pruned._planner import plan_pruned_product, split_pruned
 from .._scaling import add_scaling
@@ -20,9 +19,6 @@ from ._planner import plan_product
 
 _COMPRESSED = frozenset((Packed, PrunedMatrix))
 _torch_hook.products.add(plan_product)
-# torch.compile cannot trace the parser that an Epilogue calls, and does so before tensorcraft.torch
-# is loaded. This is torch.compiler.assume_constant_result, without importing PyTorch.
-vars(parse)["_dynamo_marked_constant"] = True
 
 
 def _product(form: str) -> Callable[..., Any]:

@@ -36,11 +36,11 @@ def quantize(
     if out is not None and not (isinstance(out, tuple) and len(out) == 2):
         raise TypeError("out must be a tuple of two arrays: (values, scale)")
     options = (dtype, tuple(block) if isinstance(block, list) else block)
-    values, scale = call(_plan, options, {"x": x}, out or (None, None), (), stream)
+    values, scale = call(plan_quantize, options, {"x": x}, out or (None, None), (), stream)
     return values, scale
 
 
-def _plan(builder: PlanBuilder, given: Mapping[str, Operand], options: Any) -> None:
+def plan_quantize(builder: PlanBuilder, given: Mapping[str, Operand], options: Any) -> None:
     x, dtype, block = given["x"], dt.as_dtype(options[0], "dtype"), options[1]
     if x.dtype not in dt.FLOATS:
         raise TypeError(f"x is {x.dtype}; use one of {dt.names(dt.FLOATS)}")
