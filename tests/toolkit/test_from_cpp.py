@@ -29,7 +29,7 @@ def nvcc(folder, source, *options):
 
 @needs_nvcc
 def test_the_commands_of_the_page_build_and_run_the_example(tmp_path, monkeypatch):
-    (commands,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/cpp.md").read_text(), re.DOTALL)
+    commands = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/cpp.md").read_text(), re.DOTALL)[0]
     shutil.copytree(ROOT / "docs/examples", tmp_path / "examples")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
