@@ -8,7 +8,6 @@ import contextlib
 import functools
 import itertools
 import sys
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -28,7 +27,7 @@ from ..runtime._operand import Operand
 from ..runtime._plan import Number, Plan
 from ..runtime._settings import Settings, current_settings
 from ..runtime._setup import import_cupy, require_gpu
-from . import _shortcuts, _torch_hook
+from . import _bounded, _shortcuts, _torch_hook
 from ._builder import PlanBuilder, Planner, round_up
 from ._copy import snapshot
 
@@ -36,7 +35,6 @@ _MAX_PREPARED = 4096
 _SCRATCH_ALIGNMENT = 256
 
 _prepared: dict[Hashable, "_Prepared"] = {}
-_prepared_lock = threading.Lock()
 
 
 class Intercepted(BaseException):
@@ -283,10 +281,7 @@ def _unhashable(options: Any) -> TypeError:
 
 
 def _remember(key: Hashable, prepared: _Prepared) -> None:
-    with _prepared_lock:
-        if len(_prepared) >= _MAX_PREPARED:
-            del _prepared[next(iter(_prepared))]
-        _prepared[key] = prepared
+    _bounded.store(_prepared, key, prepared, _MAX_PREPARED)
 
 
 def common_device(layouts: Sequence[tuple[str, Layout]], settings: Settings) -> int:

@@ -5,24 +5,20 @@ tensors against layouts seen before, so a cheap hint finds a few plans, and thei
 Whatever no guard accepts takes the usual road.
 """
 
-import threading
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ..runtime._arrays import Guard, TorchLibrary
+from . import _bounded
 
 _MAX_HINTS = 4096
 _MAX_GUARDS = 3  # for one hint: each that fails costs the call time
 
 by_hint: dict[Hashable, tuple[tuple[Guard, Any], ...]] = {}
-_lock = threading.Lock()
 
 
 def offer(hint: Hashable, library: TorchLibrary, arrays: Sequence[Any], prepared: Any) -> None:
     known = by_hint.get(hint, ())
     if len(known) >= _MAX_GUARDS or (guard := library.guard(arrays)) is None:
         return
-    with _lock:
-        if len(by_hint) >= _MAX_HINTS:
-            del by_hint[next(iter(by_hint))]
-        by_hint[hint] = (guard, prepared), *known
+    _bounded.store(by_hint, hint, ((guard, prepared), *known), _MAX_HINTS)

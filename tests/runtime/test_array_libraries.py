@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support.arrays import LAYOUTS, assert_close, random
+from support.arrays import LAYOUTS, Foreign, assert_close, random
 from support.backend import FLOATS, e4m3, poison
 from support.products import sum_slack, wide
 from torch.autograd import forward_ad
@@ -20,19 +20,6 @@ def assert_product(got, a=A, b=B):
 
 def tensor(backend, array):
     return torch.from_numpy(array.copy()).to("cpu" if backend.simulated else "cuda")
-
-
-class Foreign:
-    """An array of a library that TensorCraft has never heard of."""
-
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

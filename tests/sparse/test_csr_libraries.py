@@ -18,24 +18,12 @@ from csr_cases import (
     to_tensor,
     torch_matrix,
 )
+from support.arrays import Foreign
 from support.backend import bfloat16
 
 import tensorcraft as tc
 
 pytestmark = pytest.mark.archs("sm_90")
-
-
-class Foreign:
-    """An array of some other library."""
-
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
 
 
 def matrix_in(library, backend, csr, form):

@@ -79,3 +79,16 @@ def assert_close(got, want, slack=0.0):
             f"{np.count_nonzero(~good)} of {good.size} elements differ; at {first}: got "
             f"{values[first]!r}, want {want[first]!r} within {np.asarray(allowed)[first]:.3g}"
         )
+
+
+class Foreign:
+    """An array of a library that TensorCraft has never heard of."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()

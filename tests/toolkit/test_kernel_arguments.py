@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from support.arrays import LAYOUTS, random
+from support.arrays import LAYOUTS, Foreign, random
 from support.backend import bfloat16
 from support.processes import run_python
 
@@ -80,17 +80,6 @@ NUMBERS = {
 
 def on_torch(backend, array):
     return torch.tensor(array, device="cpu" if backend.simulated else "cuda")
-
-
-class Foreign:
-    def __init__(self, array):
-        self.__array = array
-
-    def __dlpack__(self, **options):
-        return self.__array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self.__array.__dlpack_device__()
 
 
 @pytest.mark.parametrize("library", ["native", "numpy", "torch", "tensor", "dlpack"])

@@ -8,7 +8,6 @@ import contextlib
 import functools
 import struct
 import sys
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,13 +23,13 @@ from ...runtime._settings import Settings
 from ...runtime._setup import import_cupy, require_gpu
 from ...runtime._staging import StagedProgram
 from ...runtime._user_launch import Packing, UserProgram
+from .. import _bounded
 from .._dispatch import common_device, mixed_libraries
 from ._limits import Geometry
 from ._parameters import Parameter, parameters_of
 from ._variant import Variant
 
 _MAX_PREPARED = 1024
-_lock = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,10 +150,7 @@ class Route:
         prepared = _Prepared(device, executor, launch, program)
         if not all(array.bytes.size for array in arrays):
             return prepared  # it was let off checks that others with the same key would need
-        with _lock:
-            if len(self._prepared) >= _MAX_PREPARED:
-                del self._prepared[next(iter(self._prepared))]
-            self._prepared[hashable] = prepared
+        _bounded.store(self._prepared, hashable, prepared, _MAX_PREPARED)
         return prepared
 
     def _device(self, layouts: Sequence[Layout]) -> int:
