@@ -9,7 +9,8 @@ from cuda.bindings import driver
 
 from ..jit._signature import read_signature
 from ..jit._user_source import Unit, UserSource, build_cubin
-from ._cuda import CudaExecutor, launch_config
+from ._cuda import CudaExecutor
+from ._cuda_program import launch_config
 from ._driver import check, is_capturing, launcher
 from ._plan import Launch
 from ._user_launch import ArrayArgument, Packing

@@ -17,6 +17,7 @@ import numpy as np
 from ...runtime import _trace
 from ...runtime._arrays import HOST, Layout, Library, NumPyLibrary, cupy_stream, stream_handle
 from ...runtime._errors import ConfigError
+from ...runtime._imports import mixed_libraries
 from ...runtime._libraries import Importer, NumPyImporter, adapter_for, is_array
 from ...runtime._plan import Launch
 from ...runtime._settings import Settings
@@ -24,7 +25,7 @@ from ...runtime._setup import import_cupy, require_gpu
 from ...runtime._staging import StagedProgram
 from ...runtime._user_launch import Packing, UserProgram
 from .. import _bounded
-from .._dispatch import common_device, mixed_libraries
+from .._dispatch import common_device
 from ._limits import Geometry
 from ._parameters import Parameter, parameters_of
 from ._variant import Variant

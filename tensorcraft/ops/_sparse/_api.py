@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from ...runtime._dtypes import as_dtype
+from ...runtime._imports import with_imported
 from ...runtime._libraries import Importer, adapter_for
 from ...runtime._plan import Number
 from ...runtime._settings import current_settings
-from .._dispatch import call, with_imported
+from .._dispatch import call
 from .._scaling import add_scaling
 from ._convert import cast, to_csr
 from ._place import Place
