@@ -209,6 +209,7 @@ struct Wgmma {
       if (Config::kPingPong && index != first()) await_turn(warpgroup);
       const u32 next_turn = index + stride() < p.schedule.tile_count ? 2 - warpgroup : 0;
       Sums sums;
+      ptx::prepare_to_overwrite(sums);
       if constexpr (Config::kPromotes) {
         sum_tile_promoting(sums, p, work, shared, position, row, next_turn);
       } else {
