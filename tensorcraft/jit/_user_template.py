@@ -6,6 +6,7 @@ given delimiters that no source has, and Jinja sees everything else as text.
 
 import functools
 import re
+import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ import jinja2
 from jinja2 import nodes
 
 from ._errors import CompileError
+from ._user_limits import LimitedEnvironment, fresh_budget
 
 _OPEN, _CLOSE, _LINE = "\ue000", "\ue001", "\ue002"  # from Unicode's private area
 _KEYWORDS = "if|elif|else|for|set|macro|call|filter|with|break|continue|do"
@@ -39,7 +41,8 @@ def is_value_name(name: str) -> bool:
 def render_lines(text: str, filename: str, values: Mapping[str, Any]) -> Lines:
     marked = "".join(_pieces(text, values))
     try:
-        rendered = _template(marked).render(values)
+        with fresh_budget():
+            rendered = _template(marked).render(values)
     except Exception as error:  # an expression can raise anything
         raise _template_error(error, text, filename) from None
     lines, origin = [], 1
@@ -110,6 +113,10 @@ def _template_error(error: Exception, text: str, filename: str) -> CompileError:
     numbers = [frame.lineno for frame in frames if frame.filename == "<template>"]
     number = getattr(error, "lineno", None) or (numbers[-1] if numbers else None) or 1
     problem = str(error)
+    if isinstance(error, RecursionError):
+        problem = (
+            f"the template nests deeper than Python's limit of {sys.getrecursionlimit()} frames"
+        )
     missing = re.fullmatch(r"'(\w+)' is undefined", problem)
     if missing and is_value_name(missing[1]):
         name = missing[1]
@@ -124,12 +131,12 @@ def _template_error(error: Exception, text: str, filename: str) -> CompileError:
 
 @functools.lru_cache(maxsize=64)
 def _template(marked: str) -> jinja2.Template:
-    return _environment().from_string(marked)
+    return _environment().limited_template(marked)
 
 
 @functools.cache
-def _environment() -> jinja2.Environment:
-    return jinja2.Environment(
+def _environment() -> LimitedEnvironment:
+    return LimitedEnvironment(
         block_start_string=f"{_OPEN}%",
         block_end_string=f"%{_CLOSE}",
         variable_start_string=f"{_OPEN}{{",
