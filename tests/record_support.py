@@ -49,8 +49,8 @@ def planned_launches(sample: Sample, arch: int) -> list[Launch]:
 def _compiled_ptx(launch: Launch, arch: int) -> str:
     device = DEVICES[arch]
     key = _nvrtc.cache_key(render(launch.kernel, device.features.flags()), device.target)
-    path, _ = _cache.cached_file(key, ".ptx", lambda: compile_launch(arch, launch).ptx.encode())
-    return path.read_text(encoding="latin-1")
+    entry = _cache.cached(key, ".ptx", lambda: compile_launch(arch, launch).ptx.encode())
+    return entry.contents.decode()
 
 
 def _compile(sample: Sample, arch: int) -> list[str]:

@@ -10,6 +10,7 @@ import tensorcraft as tc
 
 from ..jit import _cache
 from ..runtime import _setup
+from ..runtime._settings import current_settings
 from ..runtime._simulator._compiler import find_compiler
 
 _MISSING = "not found"
@@ -79,6 +80,9 @@ def _gpu(gpu: tc.DeviceInfo) -> dict[str, str]:
     return {
         "compute capability": _dotted(gpu.compute_capability),
         "planned for": str(gpu.arch),
+        "compiled for": "the host"
+        if gpu.simulated
+        else current_settings().executor(gpu.index).target,
         "SMs": str(gpu.sm_count),
         "warp size": str(gpu.warp_size),
         "threads per block": str(gpu.max_threads_per_block),

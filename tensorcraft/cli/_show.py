@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,8 @@ from ..ops._tunable import main_launch
 from ..runtime._arch import DEVICES, Device, parse_arch
 from ..runtime._plan import Launch
 from ..runtime._settings import current_settings
-from ..runtime._setup import gpu_count, nvrtc_version
+from ..runtime._setup import gpu_count
+from ..runtime._target import compile_target
 from ._call import add_call_arguments, literal, operation_named, read_arguments, read_settings
 
 _PRODUCTS = (tc.gemm, tc.matmul, tc.linear, tc.fused_gemm_bias_act)
@@ -35,7 +37,7 @@ _CONFIG_TYPES: dict[Any, tuple[type, ...]] = {
 class _Kernel:
     name: str
     source: str
-    compile: Callable[[], Cubin]
+    compile: Callable[[str], Cubin]  # for a target
     launch: Launch | None = None
     is_main: bool = False
 
@@ -66,15 +68,17 @@ def run(options: argparse.Namespace) -> int:
 
     main = next((k for _, k in numbered if k.is_main), numbered[0][1])
     if options.source:
-        print(main.source, end="")
+        # Comments and file names may have letters that the locale lacks.
+        encoding = sys.stdout.encoding or "utf-8"
+        print(main.source.encode(encoding, "backslashreplace").decode(encoding), end="")
         return 0
-    nvrtc_version()  # raises if there is none
+    target = _target(options.arch, device)
     if options.ptx:
-        print(main.compile().ptx, end="")
+        print(main.compile(target).ptx, end="")
         return 0
     for number, kernel in numbered:
-        print(f"{number}. {kernel.name} for {device.target}")
-        for name, value in _facts(kernel, device).items():
+        print(f"{number}. {kernel.name} for {target}")
+        for name, value in _facts(kernel, device, target).items():
             print(f"  {name:<14} {value}")
     return 0
 
@@ -83,6 +87,13 @@ def _arch(name: str | None) -> tc.CudaArch:
     if name is not None:
         return parse_arch(name, "--arch")
     return tc.detect_arch() if current_settings().simulated or gpu_count() else tc.CudaArch.SM_90
+
+
+def _target(arch: str | None, device: Device) -> str:
+    """With no --arch, what a call on this GPU would compile for."""
+    is_real = arch is None and not current_settings().simulated and gpu_count()
+    major, minor = tc.device_info().compute_capability if is_real else divmod(device.arch, 10)
+    return compile_target(device, 10 * major + minor)
 
 
 def _planned_kernels(options: argparse.Namespace, device: Device) -> list[_Kernel]:
@@ -99,7 +110,7 @@ def _planned_kernels(options: argparse.Namespace, device: Device) -> list[_Kerne
 
     def kernel(launch: Launch) -> _Kernel:
         name, source = launch.kernel.name, render(launch.kernel, device.features.flags())
-        build = functools.partial(compile_cubin, source, name, device.target)
+        build = functools.partial(compile_cubin, source, name)
         return _Kernel(name, source, build, launch, launch is main)
 
     return [kernel(launch) for launch in launches]
@@ -125,15 +136,15 @@ def _own_kernel(options: argparse.Namespace, device: Device) -> _Kernel:
     source = tc.Kernel(Path(options.operation), options.arguments[0], **values)._variant.source
     name, unit = str(source.name), source.gpu_unit(device.features.flags())
 
-    def build() -> Cubin:
+    def build(target: str) -> Cubin:
         with source.explaining_errors(unit):
-            return compile_cubin(unit.text, name, device.target, unit.options, lower=True)
+            return compile_cubin(unit.text, name, target, unit.options, lower=True)
 
     return _Kernel(name, unit.text, build)
 
 
-def _facts(kernel: _Kernel, device: Device) -> dict[str, str]:
-    cubin, launch = kernel.compile(), kernel.launch
+def _facts(kernel: _Kernel, device: Device, target: str) -> dict[str, str]:
+    cubin, launch = kernel.compile(target), kernel.launch
     # A user's file may hold other kernels too.
     log = cubin.log.partition(f"Function properties for {cubin.symbol}\n")[2]
     log = log.partition("Compiling entry function")[0]

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from . import _cache
 from ._errors import failed
 from ._log import compiling
 
-OPTIONS = ("-std=c++17",)
-# CuPy adds these to whatever it compiles. Direct builds repeat them, to get the same code.
-_CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
+# The last two are what CuPy gives its own kernels.
+OPTIONS = ("-std=c++17", "-ftz=true", "--device-as-default-execution-space")
 
 
 @dataclass(frozen=True)
@@ -28,6 +26,13 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
+def capabilities() -> list[int]:
+    """The compute capabilities, times ten, that this NVRTC compiles for."""
+    from cuda.bindings import nvrtc
+
+    return list(nvrtc.nvrtcGetSupportedArchs()[1])
+
+
 def compile_cubin(
     source: str, name: str, target: str, extra: Sequence[str] = (), lower: bool = False
 ) -> Cubin:
@@ -38,9 +43,9 @@ def compile_cubin(
     from cuda.bindings import nvrtc
 
     replaced = {option.lstrip("-").partition("=")[0] for option in extra}
-    ours = [o for o in (*OPTIONS, *_CUPY_OPTIONS) if o[1:].partition("=")[0] not in replaced]
-    options = [o.encode() for o in (*ours, *extra, f"-arch={target}", "-Xptxas=-v")]
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), f"{name}.cu".encode(), 0, [], [])
+    ours = [o for o in OPTIONS if o[1:].partition("=")[0] not in replaced]
+    options = [_bytes(o) for o in (*ours, *extra, f"-arch={target}", "-Xptxas=-v")]
+    _, program = nvrtc.nvrtcCreateProgram(_bytes(source), _bytes(f"{name}.cu"), 0, [], [])
     try:
         if lower:
             nvrtc.nvrtcAddNameExpression(program, name.encode())
@@ -62,11 +67,14 @@ def compile_cubin(
         nvrtc.nvrtcDestroyProgram(program)
 
 
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")  # a path may hold what the locale cannot decode
+
+
 def cache_key(source: str, target: str) -> str:
-    return repr((source, target, version(), OPTIONS, _CUPY_OPTIONS))
+    return repr((source, target, version(), OPTIONS))
 
 
-def cached_cubin(source: str, name: str, target: str) -> tuple[Path, bool]:
-    """The cubin's file in our own cache, and whether it was compiled now."""
+def cached_cubin(source: str, name: str, target: str) -> _cache.Entry:
     key = cache_key(source, target)
-    return _cache.cached_file(key, ".cubin", lambda: compile_cubin(source, name, target).image)
+    return _cache.cached(key, ".cubin", lambda: compile_cubin(source, name, target).image)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ._files import utf8_path
 from ._user_template import Lines
 from ._user_text import read_text, without_comments
 
@@ -85,9 +86,10 @@ class Inliner:
         """The header's name for messages, its path, and whether it is ours."""
         name = (include[1] or include[2]).replace("\\", "/")
         if folder is not None:
+            file = utf8_path(name)
             for place in (folder, *self._folders) if include[1] else self._folders:
-                if (place / name).is_file():
-                    return name, (place / name).resolve(), False
+                if (place / file).is_file():
+                    return name, (place / file).resolve(), False
         ours = name if name in self._genuine else _STAND_INS.get(name, name)
         for root in self._roots:
             if (root / ours).is_file():

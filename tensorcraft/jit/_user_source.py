@@ -8,6 +8,7 @@ from pathlib import Path
 
 from . import _cache, _nvrtc
 from ._errors import CompileError
+from ._files import readable
 from ._render import KERNELS
 from ._signature import table_definition
 from ._user_includes import Inliner
@@ -73,7 +74,7 @@ class UserSource:
         first = [(1, f'#include "{header}"') for header in (*preludes, "compat/prelude.h")]
         head = [f"#define {macro} {int(value)}" for macro, value in defines.items()]
         head += inliner.expand("prelude", first, None)
-        body = "\n".join(inliner.expand(self.filename, list(self.lines), self.folder))
+        body = "\n".join(inliner.expand(readable(self.filename), list(self.lines), self.folder))
         tail = ["", '#line 1 "the name given to tc.Kernel"', table_definition(str(self.name)), ""]
         text = "\n".join([*head, body, *tail])
         return Unit(text, tuple(inliner.missing), tuple(find_kernels(body)), self.options)
@@ -97,12 +98,13 @@ class UserSource:
             raise CompileError(message, error.log, error.source) from None
 
     def _notes(self, log: str, unit: Unit) -> Iterator[str]:
+        filename = readable(self.filename)
         # Compilers quote the rendered line, if any.
-        places = re.finditer(rf"{re.escape(self.filename)}[:(](\d+)(.*)", log)
+        places = re.finditer(rf"{re.escape(filename)}[:(](\d+)(.*)", log)
         numbers = [int(place[1]) for place in places if "warning" not in place[2]]
         for number in numbers[:1]:
             line = "".join(self.template.split("\n")[number - 1 : number]).strip()
-            yield f"note: line {number} of {self.filename} is: {line}"
+            yield f"note: line {number} of {filename} is: {line}"
         declaration = unit.declaration(self.name)
         if declaration is None:
             names = ", ".join(kernel.name for kernel in unit.kernels) or "none"
@@ -127,9 +129,9 @@ def build_cubin(source: UserSource, unit: Unit, target: str) -> tuple[bytes, str
         return cubin.symbol.encode() + b"\0" + cubin.image
 
     key = _nvrtc.cache_key(unit.text, target) + repr(options)
-    path, compiled = _cache.cached_file(key, ".kernel", build)
-    symbol, _, image = path.read_bytes().partition(b"\0")
-    return image, symbol.decode(), compiled
+    entry = _cache.cached(key, ".kernel", build)
+    symbol, _, image = entry.contents.partition(b"\0")
+    return image, symbol.decode(), entry.is_new
 
 
 def _toolkit_folders() -> list[Path]:

@@ -1,13 +1,15 @@
 """The executor that runs plans on a GPU. Importing it needs cuda-bindings."""
 
 import contextlib
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cuda.bindings import driver
 
-from ..jit import _module, _nvrtc
+from ..jit import _nvrtc
+from ..jit._cache import Entry
 from ..jit._render import KernelSpec, render
 from ._arch import DEVICES, PORTABLE_CLUSTER, CudaArch, nearest_arch, real_device
 from ._cuda_program import CudaProgram
@@ -15,6 +17,7 @@ from ._driver import attribute, check
 from ._errors import ConfigError, SetupError
 from ._operand import Operand
 from ._plan import Launch, Plan
+from ._target import compile_target
 
 
 class CudaExecutor:
@@ -30,7 +33,8 @@ class CudaExecutor:
             attribute(index, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         )
         self.debug = debug
-        self.target = self.device.target if self.device.arch == capability else f"sm_{capability}"
+        self.capability = capability
+        self.target = compile_target(self.device, capability)
         self._context = check(driver.cuDevicePrimaryCtxRetain(index))
         self._context_handle = int(self._context)
         # Never evicted: a captured graph may launch a kernel for as long as the process lives.
@@ -55,11 +59,20 @@ class CudaExecutor:
         program = CudaProgram(self, plan.launches, [function for function, _ in loaded])
         return program, [compiled for _, compiled in loaded]
 
+    def compile(self, spec: KernelSpec) -> bool:
+        """Only fills the cache, and tells whether NVRTC ran. For any thread, with no context."""
+        return spec not in self._kernels and self.cubin(spec).is_new
+
+    def cubin(self, spec: KernelSpec) -> Entry:
+        source = render(spec, self.device.features.flags())
+        return _nvrtc.cached_cubin(source, spec.name, self.target)
+
     def _kernel(self, launch: Launch) -> tuple[Any, bool]:
         spec, compiled = launch.kernel, False
         if spec not in self._kernels:
-            function, owner, compiled = self._compile(spec)
-            self._kernels.setdefault(spec, (function, owner))
+            cubin = self.cubin(spec)
+            self._kernels.setdefault(spec, _load_function(cubin, spec.name))
+            compiled = cubin.is_new
         function = self._kernels[spec][0]
         attributes = driver.CUfunction_attribute
         if launch.cluster > PORTABLE_CLUSTER:
@@ -71,27 +84,26 @@ class CudaExecutor:
                 check(driver.cuFuncSetAttribute(function, limit, launch.shared_bytes), spec.name)
         return function, compiled
 
-    def _compile(self, spec: KernelSpec) -> tuple[Any, Any, bool]:
-        """The function, what keeps it loaded, and whether the compiler had to run."""
-        source = render(spec, self.device.features.flags())
-        if _module.suits_cupy(self.target):
-            kernel, compiled = _module.load_kernel(source, spec.name, self.target)
-            return driver.CUfunction(kernel.kernel.ptr), kernel, compiled
-        path, compiled = _nvrtc.cached_cubin(source, spec.name, self.target)
-        module = check(driver.cuModuleLoadData(path.read_bytes()), spec.name)
-        function = check(driver.cuModuleGetFunction(module, spec.name.encode()), spec.name)
-        return function, module, compiled
+
+def _load_function(cubin: Entry, name: str) -> tuple[Any, Any]:
+    """The function, and what keeps it loaded."""
+    # Importing CuPy takes longer than all the rest of a PyTorch user's first call. And it spells
+    # paths in UTF-8, whatever the locale.
+    if sys.modules.get("cupy") and cubin.path and str(cubin.path).isascii():
+        import cupy
+
+        # The file may be gone by now. Any other fault shows again below, as a CudaError.
+        with contextlib.suppress(cupy.cuda.driver.CUDADriverError):
+            kernel = cupy.RawModule(path=str(cubin.path)).get_function(name)
+            return driver.CUfunction(kernel.kernel.ptr), kernel
+    module = check(driver.cuModuleLoadData(cubin.contents), name)
+    return check(driver.cuModuleGetFunction(module, name.encode()), name), module
 
 
 def _planned_arch(capability: int, asked: CudaArch | None) -> CudaArch:
     own = nearest_arch(capability)
     if own is None:
         raise SetupError(f"this GPU is sm_{capability}; TensorCraft needs sm_70 (Volta) or later")
-    if capability < 75 and _nvrtc.version() >= (13, 0):
-        raise SetupError(
-            f"CUDA 13 cannot compile for sm_{capability}. Run: pip uninstall cupy-cuda13x, then "
-            "install TensorCraft with its [cuda12] extra"
-        )
     if asked is None:
         return own
     if asked > own or (DEVICES[asked].features.has_wgmma and asked != own):

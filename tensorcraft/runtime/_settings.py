@@ -50,7 +50,7 @@ class Settings:
         from ._driver import name_and_memory
 
         executor, name = self.executor(index), name_and_memory(index)[0]
-        is_older = self.arch and executor.target != executor.device.target
+        is_older = self.arch and executor.device.arch != executor.capability
         return f"{name} as {self.arch}" if is_older else name
 
     def executor(self, index: int) -> Any:

@@ -44,18 +44,15 @@ def package_version(name: str) -> str | None:
 def import_cupy() -> Any:
     """CuPy 14 or later, which need not have a GPU."""
     if "cupy" not in sys.modules:
-        # CuPy's import fails if it cannot create its cache folder.
-        folder = _cache.writable_folder()
-        if not _cache.configured_folder().is_dir():
-            os.environ["CUPY_CACHE_DIR"] = str(folder)
+        _cache.make_folder_for_cupy()
     try:
         import cupy
     except ImportError as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         problem = "CuPy is not installed" if missing else f"CuPy does not import ({error})"
-        raise SetupError(f"{problem}. Run: {_install_command()}") from None
+        raise SetupError(f"{problem}. Run: {install_command()}") from None
     if int(cupy.__version__.split(".")[0]) < 14:
-        raise SetupError(f"CuPy {cupy.__version__} is older than 14. Run: {_install_command()}")
+        raise SetupError(f"CuPy {cupy.__version__} is older than 14. Run: {install_command()}")
     return cupy
 
 
@@ -63,12 +60,12 @@ def nvrtc_version() -> tuple[int, int]:
     try:
         import cuda.bindings.driver  # noqa: F401
     except ImportError:
-        raise SetupError(f"cuda-bindings is missing. Run: {_install_command()}") from None
+        raise SetupError(f"cuda-bindings is missing. Run: {install_command()}") from None
     try:
         return _nvrtc.version()
     except (ImportError, OSError, RuntimeError):
         problem = "NVRTC, CUDA's run-time compiler, was not found"
-        raise SetupError(f"{problem}. Run: {_install_command()}") from None
+        raise SetupError(f"{problem}. Run: {install_command()}") from None
 
 
 @functools.cache
@@ -90,10 +87,7 @@ def require_gpu() -> None:
         raise SetupError(
             f"The installed packages are for CUDA {major}, but the driver supports only CUDA "
             f"{driver[0]}.{driver[1]}. Update the driver"
-            + (
-                f", or run: pip uninstall cupy-cuda13x && {_install_command(12)}"
-                * (driver[0] == 12)
-            )
+            + (f", or run: pip uninstall cupy-cuda13x && {install_command(12)}" * (driver[0] == 12))
         )
 
 
@@ -103,7 +97,7 @@ def mismatches() -> list[str]:
     if len(builds) > 1:
         return [
             f"Several CuPy builds are installed, and they overwrite each other. Run: pip uninstall "
-            f"{' '.join(builds)} && {_install_command()}"
+            f"{' '.join(builds)} && {install_command()}"
         ]
     if not builds or builds[0] == "cupy":
         return []
@@ -112,12 +106,12 @@ def mismatches() -> list[str]:
     if bindings is not None and int(bindings.split(".")[0]) != major:
         return [
             f"cuda-bindings {bindings} does not match {builds[0]}. If PyTorch is installed, use "
-            f"the CuPy build that matches torch.version.cuda; else run: {_install_command(major)}"
+            f"the CuPy build that matches torch.version.cuda; else run: {install_command(major)}"
         ]
     return []
 
 
-def _install_command(major: int | None = None) -> str:
+def install_command(major: int | None = None) -> str:
     """For that CUDA release; by default the one that other packages have settled on, else 12."""
     if major is None:
         bindings = package_version("cuda-bindings") or ""

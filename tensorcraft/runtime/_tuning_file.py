@@ -13,7 +13,7 @@ from typing import Any
 FORMAT = 1
 _DEFAULT_FOLDER = "~/.tensorcraft/tuning"
 
-_warned: set[tuple[Path, str]] = set()
+_warned: set[tuple[Path, str]] = set()  # with a problem of the file, or a key
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ class TuningFile:
     def __init__(self, place: str, gpu: str) -> None:
         path = Path(os.path.abspath(os.path.expanduser(place or _DEFAULT_FOLDER)))
         name = re.sub(r"[^a-z0-9_]+", "-", gpu.lower()).strip("-")
-        self.path = path if path.suffix == ".json" else path / f"{name}.json"
+        is_file = path.suffix.lower() == ".json" and not os.path.isdir(path)
+        self.path = path if is_file else path / f"{name}.json"
         self.gpu = gpu
 
     @functools.cached_property
@@ -45,7 +46,21 @@ class TuningFile:
         """By problem. They are read once, so that equal calls get equal plans."""
         document = self.read()
         entries = document["winners"] if document else {}
-        return {key: Pick(entry["version"], entry["config"]) for key, entry in entries.items()}
+        winners = {}
+        for key, entry in entries.items():
+            if (problem := _problem_with_entry(entry)) is None:
+                winners[key] = _pick(entry["version"], entry["config"])
+            else:
+                self.warn_unusable(key, problem)
+        return winners
+
+    def warn_unusable(self, key: str, reason: str) -> None:
+        """Says that an entry is passed over, once for each file and key."""
+        self._warn_once(
+            key,
+            f'the entry "{key}" of the tuning file {self.path} is not used: {reason}. Tune that '
+            "call again, or mend or delete the entry",
+        )
 
     def read(self) -> dict[str, Any] | None:
         """The whole document. After a warning, None for a file to be neither used nor replaced."""
@@ -60,14 +75,17 @@ class TuningFile:
             problem = f"is damaged ({error})"
         if problem is None:
             return document
-        if (self.path, problem) not in _warned:
-            _warned.add((self.path, problem))
-            warnings.warn(
-                f"the tuning file {self.path} {problem}, so it is neither used nor overwritten; "
-                "move it away, or set TENSORCRAFT_TUNING to another folder",
-                stacklevel=1,
-            )
+        self._warn_once(
+            problem,
+            f"the tuning file {self.path} {problem}, so it is neither used nor overwritten; "
+            "move it away, or set TENSORCRAFT_TUNING to another folder",
+        )
         return None
+
+    def _warn_once(self, subject: str, message: str) -> None:
+        if (self.path, subject) not in _warned:
+            _warned.add((self.path, subject))
+            warnings.warn(message, stacklevel=1)
 
     def _problem_with(self, document: Any) -> str | None:
         number = document.get("format") if isinstance(document, dict) else None
@@ -75,17 +93,26 @@ class TuningFile:
             return "is damaged (it has no format number)"
         if number > FORMAT:
             return f"has format {number}, from a newer TensorCraft (this one reads {FORMAT})"
-        entries = document.get("winners")
-        if not isinstance(entries, dict) or not all(map(_is_entry, entries.values())):
-            return "is damaged (each of its winners needs a version and a config)"
+        if not isinstance(document.get("winners"), dict):
+            return "is damaged (it has no table of winners)"
         if document.get("gpu") != self.gpu:
             return f"is for {document.get('gpu')!r} and not for {self.gpu!r}"
         return None
 
 
-def _is_entry(entry: Any) -> bool:
-    return (
-        isinstance(entry, dict)
-        and isinstance(entry.get("version", 0), str | None)
-        and isinstance(entry.get("config"), dict)
-    )
+def _problem_with_entry(entry: Any) -> str | None:
+    if not isinstance(entry, dict):
+        return "it is not a JSON object"
+    if not isinstance(entry.get("version", 0), str | None):
+        return 'it needs a "version" that is a name, or null for a tc.Kernel'
+    if not isinstance(entry.get("config"), dict):
+        return 'it needs a "config" that is a JSON object'
+    return None
+
+
+def _pick(version: str | None, fields: dict[str, Any]) -> Pick:
+    """Some programs write 64 as 64.0. Only to a user's template is that another value."""
+    if version is None:
+        return Pick(None, fields)
+    whole = {name: int(x) for name, x in fields.items() if isinstance(x, float) and x.is_integer()}
+    return Pick(version, fields | whole)

@@ -7,8 +7,6 @@ import pytest
 from support.backend import HAS_GPU
 from support.processes import ROOT, finish, run_python, start_python
 
-from tensorcraft.jit import _cache
-
 SCRIPT = """import numpy as np, tensorcraft as tc
 x = np.ones((4, 4), np.float32)
 with tc.trace() as launches:
@@ -54,18 +52,8 @@ def test_processes_race_for_an_entry_and_rebuild_a_damaged_one(tmp_path):
     assert product(ROOT, tmp_path).stdout == "4.0 True\n"
 
 
-@pytest.mark.gpu
 def test_a_cache_that_cannot_be_made_costs_one_warning(tmp_path):
     (tmp_path / "file").touch()
     done = product(ROOT, tmp_path / "file/cache")
     assert done.stdout == "4.0 True\n"
     assert done.stderr.count("cannot write to the kernel cache") == 1
-
-
-def test_files_are_kept_elsewhere_if_the_cache_cannot_be_made(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "file/cache"))
-    with pytest.warns(UserWarning, match="CUPY_CACHE_DIR") as caught:
-        first, second = (_cache.cached_file("key", ".bin", lambda: b"code") for _ in range(2))
-    assert (first[1], second[1], len(caught)) == (True, False, 1)
-    assert first[0].read_bytes().startswith(b"code")

@@ -1,6 +1,7 @@
 """Streams, graphs, threads and devices."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,6 @@ import torch
 from support.processes import run_python
 
 import tensorcraft as tc
-from tensorcraft.jit import _module
 from tensorcraft.runtime._settings import current_settings
 
 pytestmark = pytest.mark.gpu
@@ -151,10 +151,11 @@ def test_the_arrays_choose_the_device(cp):
     assert (y.get() == N).all()
 
 
-def test_a_cubin_built_without_cupy_loads(cp, monkeypatch):
-    # The road taken for PyTorch alone, and for sm_90a by NVRTC before 12.9.
-    monkeypatch.setattr(_module, "suits_cupy", lambda target: False)
-    monkeypatch.setattr(current_settings().executor(0), "_kernels", {})
+def test_a_cubin_with_no_file_loads(cp, monkeypatch):
+    executor = current_settings().executor(0)
+    cubin = executor.cubin
+    monkeypatch.setattr(executor, "cubin", lambda spec: replace(cubin(spec), path=None))
+    monkeypatch.setattr(executor, "_kernels", {})
     x = cp.ones((136, 136), "f2")
     assert bool((tc.gemm(x, x, epilogue=tc.Epilogue("acc + 0.5")) == 136.5).all())
 

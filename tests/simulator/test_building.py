@@ -11,11 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensorcraft.jit._cache import writable_folder
 from tensorcraft.jit._errors import CompileError
 from tensorcraft.runtime._errors import SetupError
 from tensorcraft.runtime._simulator._compiler import find_compiler
-from tensorcraft.runtime._simulator._scheduler import scheduler
+from tensorcraft.runtime._simulator._scheduler import scheduler_library
 
 from .harness import Call, kernel
 
@@ -55,9 +54,9 @@ def test_threads_and_large_grids():
 
 def test_processes_race_for_one_entry_and_mend_it(tmp_path):
     # Eight builds of the scheduler would be slow, and would take the same path as a kernel's.
-    cache, built = tmp_path / "tensorcraft", scheduler().build_id
+    cache, built = tmp_path / "tensorcraft", scheduler_library().path
     cache.mkdir()
-    shutil.copy(writable_folder() / "tensorcraft" / built, cache)
+    shutil.copy(built, cache)
     path = os.pathsep.join([str(TESTS), str(TESTS.parent)])
     environment = os.environ | {"CUPY_CACHE_DIR": str(tmp_path), "PYTHONPATH": path}
 
@@ -67,7 +66,7 @@ def test_processes_race_for_one_entry_and_mend_it(tmp_path):
         assert output.split() == ["42"] * count
 
     race(8)
-    (entry,) = (file for file in cache.iterdir() if file.name != built)
+    (entry,) = (file for file in cache.iterdir() if file.name != built.name)
     size = entry.stat().st_size
     os.truncate(entry, size // 2)
     race(1)
@@ -85,5 +84,5 @@ def test_key_covers_compiler_flags_and_dependencies(monkeypatch, tmp_path):
         (find_compiler(), "-O0", "a"),
         (compiler, "-O0", "a"),
     ]
-    built = [c.build("x", source, [flag], depends_on)[1] for c, flag, depends_on in builds]
+    built = [c.build("x", source, [flag], depends_on).is_new for c, flag, depends_on in builds]
     assert built == [True, True, True, True, False]

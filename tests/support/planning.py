@@ -16,6 +16,7 @@ from tensorcraft.jit._render import render
 from tensorcraft.ops import _dispatch
 from tensorcraft.ops._dry_run import dry_run
 from tensorcraft.runtime._arch import DEVICES, parse_arch
+from tensorcraft.runtime._target import compile_target
 
 ARCHS = tuple(map(str, tc.CudaArch))
 
@@ -42,7 +43,7 @@ def compile_launch(arch, launch):
     """The cubin of one launch, which must draw no C75xx note (serialized wgmma) from ptxas."""
     device = DEVICES[parse_arch(arch, "arch")]
     source = render(launch.kernel, device.features.flags())
-    cubin = _nvrtc.compile_cubin(source, launch.kernel.name, device.target)
+    cubin = _nvrtc.compile_cubin(source, launch.kernel.name, compile_target(device))
     assert not re.search(r"C75\d\d", cubin.log), cubin.log
     return cubin
 
@@ -78,5 +79,5 @@ def _nvdisasm():
 
 
 def compilable_archs():
-    """CUDA 13 has dropped sm_70."""
-    return ARCHS if _nvrtc.version() < (13, 0) else ARCHS[1:]
+    """CUDA 13 has dropped sm_70, and Blackwell came with 12.8."""
+    return tuple(str(arch) for arch in tc.CudaArch if arch in _nvrtc.capabilities())

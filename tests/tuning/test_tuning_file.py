@@ -94,11 +94,11 @@ def test_a_stale_entry_falls_back_to_the_cost_model(file, stale):
         (b"", "damaged"),
         (b"\xff\xfe\xfd", "damaged"),
         (b"[]", "no format number"),
-        (b'{"format": 1, "winners": {"x": {"version": "mma"}}}', "damaged"),
+        (b'{"format": 1, "winners": []}', "damaged"),
         (b'{"format": 2}', "newer TensorCraft"),
         (b'{"format": 1, "gpu": "Another", "winners": {}}', "is for 'Another'"),
     ],
-    ids=["cut", "empty", "binary", "list", "entry", "newer", "other"],
+    ids=["cut", "empty", "binary", "list", "winners", "newer", "other"],
 )
 def test_an_unusable_file_warns_once_and_is_kept(file, contents, message):
     untuned = planned(CALLS["gemm"])

@@ -1,5 +1,7 @@
 """Finds the host's C++ compiler, and builds shared libraries with it through the kernel cache."""
 
+import contextlib
+import ctypes
 import functools
 import os
 import platform
@@ -12,13 +14,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...jit._cache import cached_file
+from ...jit._cache import Entry, cached
 from ...jit._errors import failed
 from ...jit._log import compiling
 from .._errors import SetupError
 
 _CANDIDATES = ("g++", "c++", "clang++")
 _REMEDY = "install g++ (on Debian or Ubuntu, `apt install g++`), or set CXX to a C++17 compiler"
+_SCRATCH_BYTES = 2**24  # ample for an object file and its library
 
 _COMMON_FLAGS = (
     "-std=c++17",
@@ -43,13 +46,22 @@ class Compiler:
     def is_clang(self) -> bool:
         return "clang" in self.version
 
-    def build(
-        self, name: str, source: str, flags: Sequence[str], depends_on: str
-    ) -> tuple[Path, bool]:
-        """The library, and whether it was built now. `depends_on` joins the cache key."""
+    def build(self, name: str, source: str, flags: Sequence[str], depends_on: str) -> Entry:
+        """A shared library. `depends_on` joins the cache key."""
         command = (*self.command, *_COMMON_FLAGS, *_cpu_flags(), *flags)
         key = repr((command, self.version, platform.machine(), platform.libc_ver(), depends_on))
-        return cached_file(key + source, ".so", lambda: _compile(command, name, source))
+        return cached(key + source, ".so", lambda: _compile(command, name, source))
+
+
+def open_library(library: Entry, mode: int = ctypes.DEFAULT_MODE) -> ctypes.CDLL:
+    if library.path is not None:
+        with contextlib.suppress(OSError):  # the file is gone, or its disk is mounted noexec
+            return ctypes.CDLL(str(library.path), mode)
+    # Never closed: the loader would take a later library of the same name for this one.
+    descriptor = os.memfd_create("tensorcraft")
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(library.contents)
+    return ctypes.CDLL(f"/proc/self/fd/{descriptor}", mode)
 
 
 def find_compiler() -> Compiler:
@@ -89,16 +101,37 @@ def _cpu_flags() -> tuple[str, ...]:
 
 
 def _compile(command: Sequence[str], name: str, source: str) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="tensorcraft-") as folder:
+    with tempfile.TemporaryDirectory(prefix="tensorcraft-", dir=_scratch_folder()) as folder:
         library = Path(folder, "library.so")
         with compiling(name, "the simulator"):
-            answer = _run([*command, "-x", "c++", "-", "-o", str(library)], source)
+            answer = _run([*command, "-x", "c++", "-", "-o", str(library)], source, TMPDIR=folder)
         if answer.returncode != 0:
             raise failed(name, "the simulator", answer.stderr, source)
         return library.read_bytes()
 
 
-def _run(command: Sequence[str], text: str = "") -> subprocess.CompletedProcess[str]:
+def _scratch_folder() -> str:
+    """Where the compiler can write. A full cache is often on the same disk as /tmp."""
+    for find in tempfile.gettempdir, lambda: "/dev/shm":
+        with contextlib.suppress(OSError):
+            folder = find()
+            if os.access(folder, os.W_OK) and shutil.disk_usage(folder).free >= _SCRATCH_BYTES:
+                return folder
+    raise SetupError(
+        f"the simulator's compiler needs {_SCRATCH_BYTES >> 20} MiB for temporary files; set "
+        "TMPDIR to a writable folder that has them"
+    )
+
+
+def _run(
+    command: Sequence[str], text: str = "", **variables: str
+) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
-        command, input=text, capture_output=True, encoding="utf-8", errors="replace", check=False
+        command,
+        input=text,
+        env=os.environ | variables,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
     )

@@ -5,12 +5,12 @@ import functools
 import platform
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
+from ...jit._cache import Entry
 from ...jit._errors import failed
 from ...jit._render import KERNELS, KernelSpec, render
 from .._arch import Features
-from ._compiler import Compiler, find_compiler
+from ._compiler import Compiler, find_compiler, open_library
 from ._scheduler import SOURCES, scheduler
 
 _FLAGS = (
@@ -60,15 +60,15 @@ def load_kernel(spec: KernelSpec, features: Features) -> tuple[Kernel, bool]:
     compiler = find_compiler()
     source = render(spec, features.flags(), (SOURCES, KERNELS), prelude="prelude.h")
     source += _entry_definition(source, spec.name)
-    path, compiled = compiler.build(spec.name, source, kernel_flags(compiler), scheduler().build_id)
+    library = compiler.build(spec.name, source, kernel_flags(compiler), scheduler().build_id)
     try:
-        kernel = open_kernel(path)
+        kernel = open_kernel(library)
     except OSError as error:
         hint = "note: `extern __shared__` is not simulated; use tc::ptx::shared_storage<T>()"
         log = f"{error}\n{hint}" if re.search(r"extern\s+__shared__", source) else str(error)
         raise failed(spec.name, "the simulator", log, source) from None
     _loaded[spec, features] = kernel
-    return kernel, compiled
+    return kernel, library.is_new
 
 
 @functools.cache
@@ -100,9 +100,9 @@ def _arguments_of(attribute: str, text: str) -> str:
     return ""
 
 
-def open_kernel(path: Path) -> Kernel:
+def open_kernel(library: Entry) -> Kernel:
     # ctypes never unloads a library, so the entry's address stays good.
-    entry = _Entry.in_dll(ctypes.CDLL(str(path)), "tc_entry")
+    entry = _Entry.in_dll(open_library(library), "tc_entry")
     address = ctypes.addressof(entry)
     return Kernel(
         address,

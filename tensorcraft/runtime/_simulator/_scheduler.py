@@ -7,9 +7,10 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...jit._cache import Entry
 from ...jit._render import KERNELS, inline_headers
 from .._plan import Launch
-from ._compiler import find_compiler
+from ._compiler import find_compiler, open_library
 
 SOURCES = KERNELS / "simulator"
 
@@ -62,16 +63,20 @@ class _Report(ctypes.Structure):
     )
 
 
+def scheduler_library() -> Entry:
+    # One translation unit, so that the standard headers are parsed once.
+    folder = SOURCES / "scheduler"
+    files = "\n".join(f'#include "{path.name}"' for path in sorted(folder.glob("*.cpp")))
+    source = inline_headers("scheduler", files, (folder, SOURCES))
+    return find_compiler().build("the scheduler", source, _FLAGS, depends_on="")
+
+
 class Scheduler:
     def __init__(self) -> None:
-        # One translation unit, so that the standard headers are parsed once.
-        folder = SOURCES / "scheduler"
-        files = "\n".join(f'#include "{path.name}"' for path in sorted(folder.glob("*.cpp")))
-        source = inline_headers("scheduler", files, (folder, SOURCES))
-        path, _ = find_compiler().build("the scheduler", source, _FLAGS, depends_on="")
-        self.build_id = path.name
+        library = scheduler_library()
+        self.build_id = library.name
         # Global, because kernels are not linked against it: they find it when they are loaded.
-        self._library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+        self._library = open_library(library, ctypes.RTLD_GLOBAL)
         self._library.tc_static_shared_bytes.restype = ctypes.c_uint64
         self._library.tc_launch.restype = None
 

@@ -45,12 +45,13 @@ def load(executor: SimulatorExecutor, source: UserSource) -> tuple["SimulatedKer
     options = [option for option in source.options if option.startswith(("-D", "-U", "-std="))]
     flags = (*kernel_flags(compiler), *_FLAGS, *(() if compiler.is_clang else _GCC_FLAGS), *options)
     with source.explaining_errors(unit):
-        path, compiled = compiler.build(name, text, flags, scheduler().build_id)
+        library = compiler.build(name, text, flags, scheduler().build_id)
         try:
-            kernel = open_kernel(path)
+            kernel = open_kernel(library)
         except OSError as error:  # a function that is declared, and defined nowhere
             raise failed(name, "the simulator", str(error), text) from None
-    return SimulatedKernel(device, kernel, read_signature(path.read_bytes()), declaration), compiled
+    parameters = read_signature(library.contents)
+    return SimulatedKernel(device, kernel, parameters, declaration), library.is_new
 
 
 def _for_the_host(text: str) -> str:
