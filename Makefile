@@ -2,6 +2,7 @@
 #
 #   make demo                        the GEMM ladder, on the GPU or else on the simulator
 #   make test PYTEST_ARGS="-k gemm"
+#   make test-nvrtc                  compiles the default kernels with the NVRTCs that PyTorch pins
 #   make lint
 #   make bench BENCH_ARGS="large"
 #   make clean                       needed before changing EXTRA: two CuPy builds cannot coexist
@@ -23,13 +24,25 @@ TORCH ?= $(if $(and $(GPU_EXTRA),$(filter cuda12,$(EXTRA))),torch==2.9.1,torch==
 FOR_DEMO := $(VENV)/.has-$(if $(GPU_EXTRA),$(EXTRA),base)
 FOR_DEV := $(VENV)/.dev-$(EXTRA)
 
-.PHONY: demo test lint bench clean
+# The ends of the range that PyTorch's CUDA 12 wheels pin.
+OLDER_NVRTCS := 12.4 12.8
+NVRTC_LIBRARY := nvidia/cuda_nvrtc/lib/libnvrtc.so.12
+
+.PHONY: demo test test-nvrtc lint bench clean
 
 demo: $(FOR_DEMO)
 	$(BIN)/tensorcraft demo
 
 test: $(FOR_DEV)
 	$(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
+
+# Only a preloaded library wins over the environment's own. The tests check which one they got.
+test-nvrtc: $(FOR_DEV) $(OLDER_NVRTCS:%=$(VENV)-nvrtc/%/$(NVRTC_LIBRARY))
+	$(if $(filter cuda12,$(EXTRA)),,$(error test-nvrtc needs EXTRA=cuda12, in a VENV of its own))
+	set -e; for version in $(OLDER_NVRTCS); do \
+		WANTED_NVRTC=$$version LD_PRELOAD=$(abspath $(VENV))-nvrtc/$$version/$(NVRTC_LIBRARY) \
+		$(BIN)/python -m pytest -n auto tests/older_nvrtc.py $(PYTEST_ARGS); \
+	done
 
 lint: $(FOR_DEV)
 	$(BIN)/ruff check .
@@ -41,10 +54,13 @@ bench: $(FOR_DEV)
 	$(BIN)/python -m bench $(BENCH_ARGS)
 
 clean:
-	rm -rf .venv .hypothesis .mypy_cache .pytest_cache .ruff_cache dist
+	rm -rf .venv .venv-nvrtc .hypothesis .mypy_cache .pytest_cache .ruff_cache dist
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)-nvrtc/%/$(NVRTC_LIBRARY): | $(BIN)/pip
+	$(INSTALL) --no-deps --target $(VENV)-nvrtc/$* "nvidia-cuda-nvrtc-cu12==$*.*"
 
 $(FOR_DEMO): pyproject.toml | $(BIN)/pip
 	$(INSTALL) --editable ".$(if $(GPU_EXTRA),[$(EXTRA)])"

@@ -1,0 +1,109 @@
+"""Every family's default kernels compile, with no C75xx note, under the NVRTC that PyTorch pins.
+
+`make test-nvrtc` runs this file once for each release. The rest of the suite does not collect it.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from record_support import planned_launches
+from support.backend import bfloat16, e4m3
+from support.planning import blank, compilable_archs, compile_launch, plan_of
+from support_samples import SAMPLES
+
+import tensorcraft as tc
+from tensorcraft.jit import _nvrtc
+
+
+def product(m, n, k, dtype=bfloat16, **options):
+    return tc.gemm, (blank((m, k), dtype), blank((n, k), dtype).T), options
+
+
+def pruned(tokens):
+    weight = tc.PrunedMatrix(blank((128, 128, 4608), np.uint8), (8192, 8192), bfloat16)
+    return tc.linear, (blank((tokens, 8192), bfloat16), weight), {}
+
+
+def convolution(channels, side, dtype=np.float16, **options):
+    shapes = (64, side, side, channels), (channels, 3, 3, channels)
+    arrays = tuple(blank(shape, dtype).transpose(0, 3, 1, 2) for shape in shapes)
+    return tc.conv2d, arrays, {"padding": 1, **options}
+
+
+def attention(size, **options):
+    return tc.attention, (blank((4, 16, 2048, size), bfloat16),) * 3, options
+
+
+def bits():
+    data = blank((4096, 4096), np.uint8)
+    operands = tuple(tc.Packed(x, "bit", axis, 8 * 4096) for x, axis in ((data, -1), (data.T, -2)))
+    return tc.gemm, operands, {"bit_op": "and"}
+
+
+LARGE = 8192, 8192, 8192
+SCALES = {"scale_a": blank((8192, 64), "f4"), "scale_b": blank((64, 64), "f4")}
+# Sizes at which Hopper takes each form of its main loops.
+WGMMA_CALLS = {
+    "gemm": product(*LARGE),
+    "gemm, fused": product(*LARGE, bias=blank(8192, bfloat16), activation="gelu_tanh"),
+    "gemm, short K": product(8192, 8192, 256),
+    "gemm, medium": product(1024, 1024, 1024),
+    "gemm, few rows": product(16, 4096, 4096),
+    "gemm, float32": product(*LARGE, np.float32),
+    "gemm, tf32": product(*LARGE, np.float32, precision="tf32"),
+    "gemm, int8": product(*LARGE, np.int8),
+    "gemm, e4m3": product(*LARGE, e4m3),
+    "gemm, block scales": product(*LARGE, e4m3, **SCALES),
+    "gemm, bits": bits(),
+    "pruned": pruned(8192),
+    "pruned, few tokens": pruned(16),
+    "conv2d": convolution(256, 14),
+    "conv2d, narrow": convolution(64, 56),
+    "conv2d, tf32": convolution(256, 14, np.float32, precision="tf32"),
+    "attention, 64": attention(64),
+    "attention, 128, causal": attention(128, causal=True),
+    "attention, 256, capped": attention(256, softcap=50),
+    "attention, masked": attention(128, mask=blank((2048, 2048), bool)),
+}
+# One dtype for each family, to keep the run short.
+PORTABLE_SAMPLES = [name for name in SAMPLES if name.endswith((": float16", ": tf32"))]
+
+_compiled = set()
+
+
+@pytest.fixture(autouse=True)
+def wanted_release():
+    assert "{}.{}".format(*_nvrtc.version()) == os.environ["WANTED_NVRTC"]
+
+
+def compile_all(arch, launches):
+    assert launches
+    for launch in launches:
+        if (arch, launch.kernel) not in _compiled:
+            compile_launch(arch, launch)
+            _compiled.add((arch, launch.kernel))
+
+
+@pytest.mark.parametrize("name", WGMMA_CALLS)
+def test_wgmma_is_not_serialized(name):
+    function, arguments, options = WGMMA_CALLS[name]
+    launches = plan_of("sm_90", function, *arguments, **options).launches
+    assert any("wgmma" in launch.kernel.name for launch in launches)
+    compile_all("sm_90", launches)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_every_operation_and_dtype_compiles_for_hopper(name):
+    compile_all("sm_90", planned_launches(SAMPLES[name], 90))
+
+
+@pytest.mark.parametrize("name", PORTABLE_SAMPLES)
+def test_every_family_compiles_for_ampere(name):
+    compile_all("sm_80", planned_launches(SAMPLES[name], 80))
+
+
+@pytest.mark.parametrize("arch", compilable_archs())
+@pytest.mark.parametrize("name", ["gemm: float16", "gemm: e4m3", "attention: float16"])
+def test_products_compile_for_every_generation(name, arch):
+    compile_all(arch, planned_launches(SAMPLES[name], arch))
