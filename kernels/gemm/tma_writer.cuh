@@ -10,6 +10,7 @@
 #include "core/ptx/control.cuh"
 #include "core/ptx/ldmatrix.cuh"
 #include "core/ptx/tma.cuh"
+#include "core/ptx/wgmma.cuh"
 #include "core/tile.cuh"
 #include "fusion/output.cuh"
 #include "gemm/column_box.cuh"
@@ -44,7 +45,9 @@ struct TmaWriter {
   int first_row, first_col;
 
   TC_DEVICE TmaWriter(const Output& output, const ptx::TensorMap& map, Staging& staging)
-      : output(output), map(map), staging(staging) {}
+      : output(output), map(map), staging(staging) {
+    ptx::prepare_to_overwrite(waiting);  // sums that need no rounding share its registers
+  }
 
   template <class Sums>
   TC_DEVICE void write(const Sums& sums, const Axes<Output::kRank>& batch, int row, int col) {

@@ -63,12 +63,17 @@ TC_DEVICE void wgmma_wait() {
 
 // Before CUDA 12.9, ptxas serializes a loop's products (note C7515) if their sums start undefined,
 // though the first product overwrites them. Later releases give a shorter loop without the zeros.
-template <class T, int kSlabs, int kCount>
-TC_DEVICE void prepare_to_overwrite(T (&d)[kSlabs][kCount]) {
+template <class T>
+TC_DEVICE void prepare_to_overwrite(T& value) {
 #if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 9
-#pragma unroll
-  for (int i = 0; i < kSlabs * kCount; ++i) d[i / kCount][i % kCount] = 0;
+  value = {};
 #endif
+}
+
+template <class T, int kCount>
+TC_DEVICE void prepare_to_overwrite(T (&values)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) prepare_to_overwrite(values[i]);
 }
 
 // Stops the compiler from moving uses of these registers across a fence or a wait.

@@ -54,8 +54,8 @@ void wgmma_wait(TC_SITE) {
   sim::wgmma_wait(kPending, site);
 }
 
-template <class T, int kSlabs, int kCount>
-void prepare_to_overwrite(T (&)[kSlabs][kCount]) {}
+template <class T>
+void prepare_to_overwrite(T&) {}
 
 // The scheduler holds the array's address, so the compiler already assumes that a wait changes it.
 template <class T, int kCount>
