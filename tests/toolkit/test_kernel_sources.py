@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 import uuid
 
 import numpy as np
@@ -73,6 +74,37 @@ def test_a_template_error_names_its_line(line, problem):
     with pytest.raises(tc.CompileError, match=f"<source>:3: {problem}") as caught:
         _ = tc.Kernel(f"// one\nint two;\n{line}\n", "f", N=1).source
     assert line in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("line", "limit"),
+    [
+        ("{% for i in range(10**9) %}x;{% endfor %}", "1,000,000 steps"),
+        ("{% for i in range(10**30) %}{% endfor %}", "1,000,000 steps"),
+        ("{% for i in range(10**5) %}{% for j in range(10**5) %}{% endfor %}{% endfor %}", "steps"),
+        ("{% for i in range(10**9) %}{% if i < 0 %}{% break %}{% endif %}{% endfor %}", "steps"),
+        ("{% set x = [0] %}{% for i in x %}{% do x.append(i) %}{% endfor %}", "steps"),
+        ("{{ range(10**9) | join(',') }}", "1,000,000 steps"),
+        ("{{ 'x' * N * 10**10 }}", "16,000,000"),
+        ("{% for i in range(10**5) %}" + "x" * 999 + "{% endfor %}", "16,000,000"),
+        ("{% macro f(x) %}{{ f(x ~ x) }}{% endmacro %}{{ f('x') }}", "16,000,000"),
+        ("{{ (N + 9) ** (10**10) }}", "65,536 bits"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "frames"),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_a_runaway_template_is_refused(line, limit):
+    start = time.process_time()
+    with pytest.raises(tc.CompileError, match=rf"<source>:\d: the template .*limit of .*{limit}"):
+        _ = tc.Kernel(f"int one;\n{line}\n", "f", N=1).source
+    assert time.process_time() - start < 10
+
+
+def test_a_large_template_within_the_limits_renders_each_time():
+    template = """{% for i in range(N) %}{{ i }};{% endfor %}
+    {%- for i in range(10**9) %}{{ range(10**9) | length }}{% break %}{% endfor %}"""
+    for count in 600_000, 600_001:
+        assert tc.Kernel(template, "f", N=count).source.endswith(f";{count - 1};1000000000")
 
 
 def test_bad_arguments_to_the_constructor(tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.planning import blank, plan_of
-from support.processes import finish, start_python
+from support.processes import SMALL_FILES, finish, run_python, start_python
 
 import tensorcraft as tc
 from tensorcraft.runtime._tuning_file import TuningFile
@@ -109,6 +109,65 @@ def test_an_unusable_file_warns_once_and_is_kept(file, contents, message):
         assert not save(file, "key", ENTRY)
     assert [message in str(warning.message) for warning in caught] == [True]
     assert file.path.read_bytes() == contents
+
+
+def edit_gemm_entry(file, edit):
+    """Writes format-1.json with `edit(entry)` for its product's entry, and returns that key."""
+    document = json.loads(FORMAT_1.read_text())
+    key = next(key for key in document["winners"] if key.startswith("gemm"))
+    document["winners"][key] = edit(document["winners"][key])
+    file.path.write_text(json.dumps(document))
+    return key
+
+
+@pytest.mark.parametrize(
+    "entry", [None, "mma", {"version": "mma"}, {"config": {}}, ENTRY | {"version": 3}], ids=str
+)
+def test_a_malformed_entry_warns_once_and_the_rest_are_used(file, entry):
+    untuned = planned(CALLS["gemm"])
+    key = edit_gemm_entry(file, lambda _: entry)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert planned(CALLS["gemm"]) == planned(CALLS["gemm"]) == untuned
+        assert planned(CALLS["conv2d"]) == ENTRY
+        assert save(file, "key", ENTRY)
+    assert [key in str(warning.message) for warning in caught] == [True]
+    assert json.loads(file.path.read_text())["winners"][key] == entry
+
+
+def test_each_unusable_entry_has_a_warning_of_its_own(file, folder):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for key in "first", "second", "first":
+            TuningFile(str(folder), GPU).warn_unusable(key, "too wide")
+    for warning, key in zip(caught, ("first", "second"), strict=True):
+        assert all(part in str(warning.message) for part in (key, str(file.path), "too wide"))
+
+
+def test_a_whole_number_may_be_written_as_a_float(file):
+    shutil.copy(FORMAT_1, file.path)
+    tuned = planned(CALLS["gemm"])
+    edit_gemm_entry(file, lambda entry: entry | {"config": entry["config"] | {"block_m": 64.0}})
+    assert repr(planned(CALLS["gemm"])) == repr(tuned)
+
+
+@pytest.mark.parametrize("name", ["x.JSON", "données.json"])
+def test_a_files_name_may_have_any_letters(name, tmp_path, monkeypatch):
+    assert planned(CALLS["conv2d"]) != ENTRY
+    monkeypatch.setenv("TENSORCRAFT_TUNING", str(shutil.copy(FORMAT_1, tmp_path / name)))
+    assert planned(CALLS["conv2d"]) == ENTRY
+
+
+def test_a_save_that_fails_partway_leaves_the_old_file(file, folder):
+    shutil.copy(FORMAT_1, file.path)
+    script = f"""
+from tensorcraft.runtime._tuning_file import TuningFile
+from tensorcraft.tuning._save import save
+assert not save(TuningFile({str(folder)!r}, {GPU!r}), "key", {ENTRY!r})
+"""
+    assert "cannot write the tuning file" in run_python(SMALL_FILES + script).stderr
+    assert file.path.read_bytes() == FORMAT_1.read_bytes()
+    assert [path for path in folder.iterdir() if path.suffix != ".lock"] == [file.path]
 
 
 def test_saving_keeps_what_it_does_not_know(file):
