@@ -14,6 +14,8 @@ from support_samples import SAMPLES
 
 import tensorcraft as tc
 from tensorcraft.jit import _nvrtc
+from tensorcraft.runtime._arch import DEVICES
+from tensorcraft.runtime._target import compile_target
 
 
 def product(m, n, k, dtype=bfloat16, **options):
@@ -107,3 +109,17 @@ def test_every_family_compiles_for_ampere(name):
 @pytest.mark.parametrize("name", ["gemm: float16", "gemm: e4m3", "attention: float16"])
 def test_products_compile_for_every_generation(name, arch):
     compile_all(arch, planned_launches(SAMPLES[name], arch))
+
+
+def test_a_users_kernel_compiles(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
+    source = "#include <cuda_bf16.h>\n__global__ void f({{ T }}* x) { x[0] = x[1] + x[2]; }"
+    tc.Kernel(source, "f", T=bfloat16).compile("sm_90")
+
+
+def test_a_newer_gpu_gets_its_family_or_the_remedy():
+    if _nvrtc.version() >= (12, 8):
+        assert compile_target(DEVICES[120], 121) == "sm_120"
+    else:
+        with pytest.raises(tc.SetupError, match=r"nvidia-cuda-nvrtc-cu12>=12\.8"):
+            compile_target(DEVICES[120], 121)
