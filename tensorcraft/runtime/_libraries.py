@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ._arrays import CuPyLibrary, Library, NumPyLibrary, TorchLibrary
+from ._dlpack import GPU_DEVICES, HOST_DEVICES
+from ._loans import Loan
 from ._setup import import_cupy, require_gpu
-
-DLPACK_CPU = 1
 
 
 class Importer(abc.ABC):
@@ -18,6 +18,10 @@ class Importer(abc.ABC):
 
     name: str
     converts = True
+
+    def borrow(self, array: Any, name: str, stream: int | None = None) -> Loan | None:
+        """Takes the place of `convert` if kernels would use memory that another library owns."""
+        return None
 
     @abc.abstractmethod
     def convert(self, array: Any, name: str) -> Any: ...
@@ -76,21 +80,28 @@ class DLPackImporter(Importer):
     def __init__(self, simulated: bool) -> None:
         self._simulated = simulated
 
-    def convert(self, array: Any, name: str) -> Any:
-        on_host = array.__dlpack_device__()[0] == DLPACK_CPU
-        if self._simulated and not on_host:
-            raise TypeError(f"{name} is on a GPU; the simulator takes arrays in host memory")
+    def borrow(self, array: Any, name: str, stream: int | None = None) -> Loan | None:
+        kind, device = array.__dlpack_device__()
+        if kind in HOST_DEVICES:
+            return Loan.on_host(array, name) if self._simulated else None
+        if kind not in GPU_DEVICES:
+            raise TypeError(
+                f"{name} is on a device of DLPack type {int(kind)}; move it to a CUDA GPU"
+            )
         if self._simulated:
-            return np.from_dlpack(array)
-        if on_host:
-            return NumPyImporter().convert(np.from_dlpack(array), name)
+            raise TypeError(f"{name} is on a GPU; the simulator takes arrays in host memory")
         require_gpu()
-        return import_cupy().from_dlpack(array)
+        return Loan.on_gpu(array, name, device, stream)
+
+    def convert(self, array: Any, name: str) -> Any:
+        if loan := self.borrow(array, name):
+            return loan.view
+        return NumPyImporter().convert(Loan.on_host(array, name).view, name)
 
     def convert_out(self, out: Any, name: str) -> Any:
-        if not self._simulated and out.__dlpack_device__()[0] == DLPACK_CPU:
-            raise ValueError(f"{name} is in host memory; pass an array on the GPU")
-        return self.convert(out, name)
+        if loan := self.borrow(out, name):
+            return loan.view
+        raise ValueError(f"{name} is in host memory; pass an array on the GPU")
 
     def finish(self, result: Any, out: Any) -> Any:
         return result if out is None else out

@@ -1,5 +1,6 @@
 """tc.Tensor: an array that owns memory on the GPU, or on the host under the simulator."""
 
+import contextlib
 import math
 import operator
 from collections.abc import Sequence
@@ -8,9 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ._arrays import Library
+from ._dlpack import capsule_of
 from ._dtypes import as_dtype
 from ._host_pool import HOST_POOL
-from ._libraries import DLPackImporter, Importer, NumPyImporter, is_array
+from ._libraries import DLPackImporter, Importer, NumPyImporter, adapter_for, is_array
+from ._loans import Loan, in_use
 from ._settings import current_settings
 from ._setup import import_cupy, require_gpu
 
@@ -37,6 +41,7 @@ class Tensor:
 
     _own_dtype: ClassVar[str | None] = None  # of a subclass such as TensorF32
     _array: Any  # CuPy's, or NumPy's on the simulator
+    _loan: Loan | None = None  # if the memory is another library's
 
     def __init__(self, shape: int | Sequence[int], dtype: Any = None) -> None:
         if dtype is None:
@@ -67,9 +72,18 @@ class Tensor:
         """Shares a CuPy, PyTorch or other array's memory. One that is on the host is uploaded."""
         if not is_array(array):
             raise TypeError(f"array is a {type(array).__name__}, which does not support DLPack")
-        view = DLPackImporter(current_settings().simulated is not None).convert(array, "array")
+        simulated = current_settings().simulated is not None
+        importer = DLPackImporter(simulated)
+        loan = importer.borrow(array, "array")
+        view = loan.view if loan else importer.convert(array, "array")
         cls._checked(view.dtype)
-        return _wrap(view)
+        tensor = _wrap(view)
+        if loan and isinstance(array, Tensor):
+            tensor._loan = array._loan
+        elif loan:
+            lender = adapter_for(array, "array", simulated)
+            tensor._loan = loan._replace(lender=lender) if isinstance(lender, Library) else loan
+        return tensor
 
     @classmethod
     def _checked(cls, dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -106,6 +120,7 @@ class Tensor:
 
     def copy_from(self, array: Any) -> None:
         """Overwrites the elements with those of a NumPy array, nested lists or a Tensor."""
+        self._check_writable()
         host = np.asarray(array, self.dtype, order="C")
         if host.shape != self.shape:
             raise ValueError(f"array has shape {host.shape}, but the tensor has {self.shape}")
@@ -121,13 +136,21 @@ class Tensor:
             import_cupy().cuda.get_current_stream().synchronize()  # so that `array` may change
 
     def fill(self, value: float) -> None:
+        self._check_writable()
         words = self._words()
         word = np.array(value, self.dtype).view(words.dtype)[()]
         if isinstance(words, np.ndarray):
             words.fill(word)
-        else:
-            with words.device:
-                words.fill(word)
+            return
+        with words.device, contextlib.ExitStack() as stack:
+            if self._loan:
+                stream = import_cupy().cuda.get_current_stream().ptr
+                stack.enter_context(in_use([], [self._loan], self._loan.device, stream))
+            words.fill(word)
+
+    def _check_writable(self) -> None:
+        if self._loan:
+            self._loan.check_out("the tensor")
 
     def _words(self) -> Any:
         """As unsigned integers, which CuPy can handle whatever the dtype."""
@@ -139,7 +162,7 @@ class Tensor:
         return np.asarray(self.data(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._array.__dlpack__(**options)
+        return capsule_of(self._array, bool(self._loan and self._loan.is_read_only), options)
 
     def __dlpack_device__(self) -> Any:
         return self._array.__dlpack_device__()
@@ -188,6 +211,12 @@ class TensorImporter(Importer):
 
     def __init__(self, simulated: bool) -> None:
         self._simulated = simulated
+
+    def borrow(self, array: Any, name: str, stream: int | None = None) -> Loan | None:
+        loan: Loan | None = array._loan
+        if loan:
+            self.convert(array, name)  # raises for one that was made elsewhere
+        return loan
 
     def convert(self, array: Any, name: str) -> Any:
         if isinstance(array._array, np.ndarray) != self._simulated:

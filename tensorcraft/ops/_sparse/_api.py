@@ -92,6 +92,7 @@ class SparseMatrix:
         self._storage: Storage = csr._replace(arrays={**csr.arrays, TABLE: table})
         # By the type of dense operand that they go with.
         self._views: dict[type, Storage] = {type(table): self._storage}
+        self._held_views: dict[type, Storage] = {}  # another library's, which each call must hold
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -155,8 +156,7 @@ def multiply(
         return with_imported(library, run, dense, (out,), stream)[0]
 
     place = Place.of(operand, name)
-    with place.current(stream):
-        csr = to_csr(place.take(storage), place.module)
-        if isinstance(a, SparseMatrix):
-            a._views[kind] = csr
+    with place.current(stream), place.holding(storage) as is_held:
+        views = (a._held_views if is_held else a._views) if isinstance(a, SparseMatrix) else {}
+        csr = views[kind] = views.get(kind) or to_csr(place.take(storage), place.module)
         return call(plan_product, options, dense | csr.arrays, (out,), scalars)[0]

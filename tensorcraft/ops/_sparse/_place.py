@@ -10,7 +10,9 @@ import numpy as np
 
 from ...runtime._arrays import HOST, CuPyLibrary, Library, NumPyLibrary, TorchLibrary, stream_handle
 from ...runtime._dtypes import as_dtype
+from ...runtime._holds import Span
 from ...runtime._libraries import NumPyImporter, adapter_for
+from ...runtime._loans import holding
 from ...runtime._settings import current_settings
 from ...runtime._setup import import_cupy, require_gpu
 from ._storage import VALUES, Storage, check_layout
@@ -58,6 +60,23 @@ class Place:
             if stream is not None:
                 stack.enter_context(self.library.on_stream(stream_handle(stream), self.device))
             yield
+
+    @contextlib.contextmanager
+    def holding(self, storage: Storage) -> Iterator[bool]:
+        """Keeps a matrix that `take` would view until the work inside is done. True if it does.
+
+        Its own library's pool knows nothing of our stream. This place must be current.
+        """
+        source = Place.of(storage.arrays[VALUES], VALUES)
+        owner = source.library
+        if self.device == HOST or source.device != self.device or owner.name == self.library.name:
+            yield False
+            return
+        # `take` refuses what is not an array.
+        arrays: list[Any] = [x for x in storage.arrays.values() if isinstance(x, owner.array_type)]
+        owners = {Span(owner.pointer(array), array.nbytes): array for array in arrays}
+        with holding(owners, self.device, self.library.stream(self.device)):
+            yield True
 
     def take(self, storage: Storage) -> Storage:
         """The matrix, here: uploaded from the host, or else viewed. This place must be current."""
