@@ -6,6 +6,7 @@ read-only flag. So the capsule is left unconsumed, and releases its memory when 
 
 import ctypes
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -90,9 +91,9 @@ class Export:
     def __init__(self, array: Any, name: str, stream: int | None) -> None:
         options = {} if stream is None else {"stream": stream}
         try:
-            self._capsule = array.__dlpack__(**options, max_version=_VERSION)
+            self._capsule = capsule_of(array, **options, max_version=_VERSION)
         except TypeError:  # a producer from before DLPack 1.0
-            self._capsule = array.__dlpack__(**options)
+            self._capsule = capsule_of(array, **options)
         tensor, header = _contents(self._capsule)
         if tensor.lanes != 1 or (tensor.code, tensor.bits) not in _DTYPES:
             raise TypeError(
@@ -108,7 +109,9 @@ class Export:
         self._shape = tuple(tensor.shape[: tensor.ndim])
         self._strides = None  # which means row-major
         if tensor.strides and tensor.ndim:
-            self._strides = tuple(size * stride for stride in tensor.strides[: tensor.ndim])
+            # CuPy divides a negative stride as unsigned, which only a product that wraps undoes.
+            strides = tensor.strides[: tensor.ndim]
+            self._strides = tuple(ctypes.c_int64(size * stride).value for stride in strides)
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -133,9 +136,10 @@ class Export:
         return view if self._stored == self._dtype else view.view(self._dtype)
 
 
-def capsule_of(array: Any, is_read_only: bool, options: dict[str, Any]) -> Any:
-    """A NumPy or CuPy array's `__dlpack__(**options)`, for bfloat16 and fp8 too."""
-    code = _NARROW_CODES.get(array.dtype)
+def capsule_of(array: Any, is_read_only: bool = False, /, **options: Any) -> Any:
+    """`array.__dlpack__(**options)`, also for the bfloat16 and fp8 that NumPy and CuPy refuse."""
+    viewable = np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", ())
+    code = _NARROW_CODES.get(array.dtype) if isinstance(array, viewable) else None
     capsule = (array if code is None else array.view(f"u{array.itemsize}")).__dlpack__(**options)
     tensor, header = _contents(capsule)
     if code is not None:

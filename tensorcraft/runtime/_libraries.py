@@ -81,6 +81,11 @@ class DLPackImporter(Importer):
         self._simulated = simulated
 
     def borrow(self, array: Any, name: str, stream: int | None = None) -> Loan | None:
+        if not hasattr(array, "__dlpack_device__"):
+            raise TypeError(
+                f"{name} is a {type(array).__name__}, which is on no device; pass an array that "
+                "has values, outside jax.jit, jax.grad and other transformations"
+            )
         kind, device = array.__dlpack_device__()
         if kind in HOST_DEVICES:
             return Loan.on_host(array, name) if self._simulated else None

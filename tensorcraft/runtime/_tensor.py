@@ -73,15 +73,17 @@ class Tensor:
         if not is_array(array):
             raise TypeError(f"array is a {type(array).__name__}, which does not support DLPack")
         simulated = current_settings().simulated is not None
-        importer = DLPackImporter(simulated)
+        lender = adapter_for(array, "array", simulated)
+        importer = lender if isinstance(lender, NumPyImporter) else DLPackImporter(simulated)
         loan = importer.borrow(array, "array")
         view = loan.view if loan else importer.convert(array, "array")
+        if isinstance(lender, Library):
+            lender.describe(array, "array")  # raises for a mask or a sign that DLPack would drop
         cls._checked(view.dtype)
         tensor = _wrap(view)
         if loan and isinstance(array, Tensor):
             tensor._loan = array._loan
         elif loan:
-            lender = adapter_for(array, "array", simulated)
             tensor._loan = loan._replace(lender=lender) if isinstance(lender, Library) else loan
         return tensor
 
@@ -162,7 +164,7 @@ class Tensor:
         return np.asarray(self.data(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return capsule_of(self._array, bool(self._loan and self._loan.is_read_only), options)
+        return capsule_of(self._array, bool(self._loan and self._loan.is_read_only), **options)
 
     def __dlpack_device__(self) -> Any:
         return self._array.__dlpack_device__()

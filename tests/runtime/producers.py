@@ -10,11 +10,16 @@ import torch
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 
-def on_jax(array, host=False):
+def import_jax(host=False):
     import jax
 
     if not host and jax.default_backend() != "gpu":
         pytest.skip("needs JAX with CUDA")
+    return jax
+
+
+def on_jax(array, host=False):
+    jax = import_jax(host)
     return jax.device_put(array, jax.devices("cpu" if host else "gpu")[0]).block_until_ready()
 
 

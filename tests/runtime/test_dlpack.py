@@ -1,12 +1,13 @@
 """What comes through DLPack: dtypes, layouts, and arrays that must not be written."""
 
+import ctypes
 import gc
 import weakref
 
 import numpy as np
 import pytest
 import torch
-from producers import on_jax
+from producers import import_jax, on_jax
 from support.arrays import LAYOUTS, Foreign, random
 from support.backend import bfloat16, e4m3, e5m2
 
@@ -55,10 +56,16 @@ def test_narrow_floats_go_out_and_are_written(backend, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", bfloat16, e4m3], ids=str)
 def test_jax_takes_a_tensor(backend, dtype):
-    import jax.numpy as jnp
-
+    jnp = import_jax(backend.simulated).numpy
     got = np.asarray(jnp.from_dlpack(tc.Tensor.from_numpy(A.astype(dtype))))
     assert (got.dtype, got.astype("f").tolist()) == (dtype, A.tolist())
+
+
+def test_an_fp8_result_goes_back_to_jax_in_a_tensor(backend):
+    jnp = import_jax(backend.simulated).numpy
+    result = tc.elementwise("-x", x=on_jax(A, backend.simulated), out_dtype=e4m3)
+    got = np.asarray(jnp.from_dlpack(tc.Tensor.from_dlpack(result)))
+    assert (got.dtype, got.astype("f").tolist()) == (e4m3, (-A).tolist())
 
 
 @pytest.mark.parametrize("producer", [Foreign, OldProducer])
@@ -68,6 +75,20 @@ def test_layouts(backend, layout, producer):
     out = backend.put(LAYOUTS[layout](np.zeros_like(x)))
     tc.relu(producer(backend.put(LAYOUTS[layout](x))), out=producer(out))
     np.testing.assert_array_equal(backend.get(out), np.maximum(x, 0))
+
+
+def test_a_negative_stride_that_was_divided_as_unsigned(backend):
+    class LikeCuPy(Foreign):
+        def __dlpack__(self, stream=None):
+            capsule = self.array.__dlpack__(stream=stream)
+            kind = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+            tensor = kind(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+            strides = ctypes.POINTER(ctypes.c_int64).from_address(tensor + 32)
+            strides[0] = (2**64 - 4) // 4
+            return capsule
+
+    x = backend.put(np.float32([1, -2, 3]))[::-1]
+    assert backend.get(tc.relu(LikeCuPy(x))).tolist() == [3, 0, 1]
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2)])
@@ -93,6 +114,21 @@ def test_an_unknown_dtype_or_device_is_named(backend):
         tc.relu(x)
     with pytest.raises(TypeError, match="x is on a device of DLPack type 8"):
         tc.relu(OnMetal(A))
+
+
+@pytest.mark.parametrize("transformation", ["jit", "grad", "vmap"])
+def test_a_jax_tracer_is_named(backend, transformation):
+    traced = getattr(import_jax(host=True), transformation)(lambda x: tc.relu(x).sum())
+    with pytest.raises(TypeError, match=r"x is a \w+Tracer, .* outside jax.jit"):
+        traced(on_jax(A, host=True))
+
+
+def test_a_tensor_refuses_what_dlpack_would_drop(backend):
+    negated = on_torch([1 + 2j], backend.simulated).conj().imag
+    with pytest.raises(ValueError, match="array is a lazily negated view"):
+        tc.Tensor.from_dlpack(negated)
+    with pytest.raises(TypeError, match="array is a masked array"):
+        tc.Tensor.from_dlpack(np.ma.masked_less(A, 0))
 
 
 def test_jax_arrays_are_not_written(backend):

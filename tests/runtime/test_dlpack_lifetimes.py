@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from producers import behind_a_stall, on_jax, soon, stall
+from producers import behind_a_stall, import_jax, on_jax, soon, stall
 from support.arrays import Foreign
 from support.processes import run_python
 
@@ -67,8 +67,9 @@ def test_temporaries_are_held_and_the_host_does_not_wait(cp, side, producer, how
             x = Foreign(full(i) if producer == "torch" else cp.full(N, i, "f"))
         if how == "stream":
             return tc.relu(x, stream=side)
-        cp.cuda.Stream.null.synchronize()
-        with cp.cuda.Stream.from_external(side):
+        with cp.cuda.Stream.from_external(side) as current:
+            if producer == "cupy":  # which takes its array to be ready on its current stream
+                current.wait_event(cp.cuda.Stream.null.record())
             return tc.relu(x)
 
     results, has_waited = behind_a_stall(lambda: [call(i) for i in VALUES], side)
@@ -291,7 +292,7 @@ def test_a_release_does_not_disturb_a_capture(cp, side):
 
 
 def test_exit_with_work_and_a_graph_outstanding():
-    on_jax(np.ones(1, "f"))  # skips without CUDA
+    import_jax()
     script = """import cupy as cp, jax.numpy as jnp, tensorcraft as tc
 a = jnp.ones((4096, 4096)).block_until_ready()
 tc.relu(a)
