@@ -20,10 +20,10 @@ import torch
 from torch.nn import functional
 
 import tensorcraft as tc
+from tensorcraft.core._rehearsal import dry_run
 from tensorcraft.jit import _nvrtc
 from tensorcraft.jit._cache import Entry
 from tensorcraft.jit._render import KernelSpec, render
-from tensorcraft.ops._dry_run import dry_run
 from tensorcraft.runtime._arch import DEVICES, Device, parse_arch
 from tensorcraft.runtime._cuda import CudaExecutor
 from tensorcraft.runtime._settings import Settings, using
@@ -111,6 +111,7 @@ def build(folder: Path, device: Device) -> None:
     target = compile_target(device)
     folder.mkdir(parents=True, exist_ok=True)
     for spec in dict.fromkeys(launch.kernel for plan in plans for launch in plan.launches):
+        assert isinstance(spec, KernelSpec)
         cubin = _nvrtc.compile_cubin(render(spec, device.features.flags()), spec.name, target)
         path = folder / _file_name(spec, device, target)
         path.write_bytes(cubin.image)

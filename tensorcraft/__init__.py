@@ -4,10 +4,15 @@ The names in `__all__` are the whole public interface. Subpackages are private, 
 `tensorcraft.torch`, which has to be imported by name.
 """
 
-from . import memory
+import functools as _functools
+
+from . import _moved, memory
+from .core import _bridge
+from .core._rehearsal import warmup
+from .core._vjp import vjp
 from .jit._errors import CompileError
 from .jit._render import get_include
-from .ops import _torch_hook
+from .kernel._api import Kernel
 from .ops._attention._api import attention, attention_paged, attention_varlen, kv_append
 from .ops._attention._config import AttentionConfig, AttentionVersion
 from .ops._conv._api import conv2d
@@ -33,7 +38,6 @@ from .ops._gemm._config import GemmConfig, GemmVersion
 from .ops._gemm._packed import Packed, pack, unpack
 from .ops._gemm._quantize import quantize
 from .ops._gemm_objects import GemmBF16, GemmF16, GemmF32, GemmF64, GemmI8
-from .ops._kernel._api import Kernel
 from .ops._pruned._matrix import PrunedMatrix, prune
 from .ops._rows._norms import add_layer_norm, add_rms_norm, layer_norm, rms_norm
 from .ops._rows._softmax import log_softmax, softmax
@@ -59,14 +63,21 @@ from .tuning._tune import tune
 __version__ = "0.1.0"
 
 
-def _torch_routes() -> object:
-    # An import statement, because torch.compile runs those even while it traces.
-    from .torch import _routes
+# These have import statements, because torch.compile runs those even while it traces.
+def _for_eager() -> object:
+    from .torch import _eager
 
-    return _routes
+    return _eager
 
 
-_torch_hook.routes = _torch_routes
+def _for_compiler() -> object:
+    from .torch import _compile
+
+    return _compile
+
+
+_bridge.for_eager, _bridge.for_compiler = _functools.cache(_for_eager), _for_compiler
+_moved.answer_to_old_names()
 
 __all__ = [
     "AttentionConfig",
@@ -145,4 +156,6 @@ __all__ = [
     "trace",
     "tune",
     "unpack",
+    "vjp",
+    "warmup",
 ]

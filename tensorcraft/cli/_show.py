@@ -14,23 +14,17 @@ import numpy as np
 
 import tensorcraft as tc
 
+from ..core._prepared import Prepared
+from ..core._rehearsal import rehearsing
+from ..core._select import config_from, main_launch
 from ..jit._nvrtc import Cubin, compile_cubin
-from ..jit._render import render
-from ..ops._dry_run import dry_run
-from ..ops._tunable import main_launch
+from ..jit._render import KernelSpec, render
 from ..runtime._arch import DEVICES, Device, parse_arch
 from ..runtime._plan import Launch
-from ..runtime._settings import current_settings
+from ..runtime._settings import Settings, current_settings
 from ..runtime._setup import gpu_count
 from ..runtime._target import compile_target
 from ._call import add_call_arguments, literal, operation_named, read_arguments, read_settings
-
-_PRODUCTS = (tc.gemm, tc.matmul, tc.linear, tc.fused_gemm_bias_act)
-_CONFIG_TYPES: dict[Any, tuple[type, ...]] = {
-    **dict.fromkeys(_PRODUCTS, (tc.GemmConfig,)),
-    **dict.fromkeys((tc.attention, tc.attention_varlen, tc.attention_paged), (tc.AttentionConfig,)),
-    tc.conv2d: (tc.GemmConfig, tc.DirectConvConfig),
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,17 +92,19 @@ def _target(arch: str | None, device: Device) -> str:
 
 def _planned_kernels(options: argparse.Namespace, device: Device) -> list[_Kernel]:
     function = operation_named(options.operation)
-    with dry_run(device.arch) as plans:
+    seen: list[Prepared] = []
+    with rehearsing(lambda prepared, _: seen.append(prepared), Settings(device.arch)):
         # The arrays are never touched, so they take no memory.
         args, keywords = read_arguments(options.arguments, lambda n, x: np.empty(n, x.numpy))
-        if options.config:
-            keywords["config"] = _config(function, options)
-        plans.clear()  # of making the arguments
         function(*args, **keywords)
-    launches = [launch for plan in plans for launch in plan.launches]
-    main = main_launch(launches, _CONFIG_TYPES.get(function, (object,)))
+        config_types = seen[-1].planner.op.config_types if seen else ()
+        if options.config:
+            function(*args, **keywords, config=_config(config_types, options))
+    launches = seen[-1].plan.launches if seen else ()
+    main = main_launch(launches, config_types or (object,))
 
     def kernel(launch: Launch) -> _Kernel:
+        assert isinstance(launch.kernel, KernelSpec)
         name, source = launch.kernel.name, render(launch.kernel, device.features.flags())
         build = functools.partial(compile_cubin, source, name)
         return _Kernel(name, source, build, launch, launch is main)
@@ -116,16 +112,11 @@ def _planned_kernels(options: argparse.Namespace, device: Device) -> list[_Kerne
     return [kernel(launch) for launch in launches]
 
 
-def _config(function: Any, options: argparse.Namespace) -> Any:
-    if function not in _CONFIG_TYPES:
+def _config(config_types: tuple[type, ...], options: argparse.Namespace) -> Any:
+    if not config_types:
         raise ValueError(f"{options.operation} takes no config; leave --config out")
     fields = {name: literal(value) for name, value in read_settings(options.config).items()}
-    known = {kind: [x.name for x in dataclasses.fields(kind)] for kind in _CONFIG_TYPES[function]}
-    for kind, names in known.items():
-        if fields.keys() <= set(names):
-            return kind(**fields)
-    choices = "; or ".join(", ".join(names) for names in known.values())
-    raise ValueError(f"--config has {', '.join(fields)}; the fields are {choices}")
+    return config_from(fields, config_types)
 
 
 def _own_kernel(options: argparse.Namespace, device: Device) -> _Kernel:
@@ -133,7 +124,7 @@ def _own_kernel(options: argparse.Namespace, device: Device) -> _Kernel:
         raise ValueError(f"name a kernel in {options.operation}, and then its template values")
     settings = read_settings([*options.arguments[1:], *options.config])
     values = {name: literal(value) for name, value in settings.items()}
-    source = tc.Kernel(Path(options.operation), options.arguments[0], **values)._variant.source
+    source = tc.Kernel(Path(options.operation), options.arguments[0], **values)._code.source
     name, unit = str(source.name), source.gpu_unit(device.features.flags())
 
     def build(target: str) -> Cubin:

@@ -5,6 +5,15 @@ import os
 from pathlib import Path
 
 
+def native_path(path: str | os.PathLike[str]) -> Path:
+    """The path, as UTF-8 if the locale has no way to spell it."""
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError:
+        return utf8_path(os.fspath(path))
+    return Path(path)
+
+
 def utf8_path(name: str) -> Path:
     """The file whose name has the bytes of `name` in UTF-8, whatever the locale."""
     return Path(os.fsdecode(name.encode(errors="surrogateescape")))

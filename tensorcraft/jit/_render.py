@@ -13,6 +13,7 @@ _DATA = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
 KERNELS = _DATA / "kernels"
 TEMPLATES = _DATA / "templates"
 
+_CHECKS = "parameters.j2"
 _INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
 _PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once")
 
@@ -24,6 +25,15 @@ class KernelSpec:
     template: str  # a name under templates/, or an absolute path
     name: str
     values: tuple[tuple[str, Hashable], ...]
+    # For each parameter that is a struct: its place, and the C++ name of each of its words.
+    structs: tuple[tuple[int, tuple[str, ...]], ...] = ()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash((self.template, self.name, self.values))
 
     @classmethod
     def of(cls, template: str, name: str, **values: Hashable) -> "KernelSpec":
@@ -53,6 +63,9 @@ def render(
     if prelude:
         lines += _inline(prelude, f'#include "{prelude}"', roots, seen)
     lines += _inline(spec.template, text, roots, seen)
+    if spec.structs:
+        checks = _template(_CHECKS).render(name=spec.name, structs=spec.structs)
+        lines += _inline(_CHECKS, checks, roots, seen)
     # CuPy writes the source to a file in the locale's encoding, which may be ASCII.
     return "\n".join([*lines, ""]).encode("ascii", "backslashreplace").decode("ascii")
 

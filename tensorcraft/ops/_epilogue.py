@@ -1,16 +1,14 @@
 """tc.Epilogue: the user's own expression, applied to a product before it is stored."""
 
+import sys
 from typing import Any
 
-from ._expression._operands import split_operands
-from ._expression._parse import parse
+from ..core._bridge import is_compiling
+from ..core._expression._operands import split_operands
+from ..core._expression._parse import Expression, parse
 
 # Sets an epilogue's operands apart from the operation's own, in plans and in error messages.
 PREFIX = "epilogue."
-
-# torch.compile cannot trace the parser, and meets it before tensorcraft.torch is loaded. This is
-# torch.compiler.assume_constant_result, without importing PyTorch.
-vars(parse)["_dynamo_marked_constant"] = True
 
 
 class Epilogue:
@@ -27,7 +25,10 @@ class Epilogue:
     def __init__(self, expression: str, /, **operands: Any) -> None:
         if "acc" in operands:
             raise ValueError("acc names the product; give this operand another name")
-        self._expression = parse(expression, tuple(operands), optional=("acc",))
+        if "torch" in sys.modules and is_compiling():  # it cannot trace the parser; a plan will
+            self._expression = Expression(expression, (*operands, "acc"))
+        else:
+            self._expression = parse(expression, tuple(operands), optional=("acc",))
         arrays, numbers = split_operands(operands)
         self._arrays = {PREFIX + name: array for name, array in arrays.items()}
         self._numbers = {PREFIX + name: number for name, number in numbers.items()}

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ..core._expression._operands import as_number
 from ..runtime._plan import Number
-from ._expression._operands import as_number
 
 
 def add_scaling(

@@ -67,6 +67,7 @@ class Features:
 
 
 PORTABLE_CLUSTER = 8  # blocks; a kernel must ask for more before its launch
+SAFE_CLUSTER = 2  # every part of a GPU holds this many, so the driver need not be asked
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,10 @@ class Device:
     fp32_rate: int
     fp64_rate: int
     fp64_tensor_rate: int
+    cluster_limit: int = 16  # lowered for a part of a GPU, once the driver has refused a cluster
+
+    def __hash__(self) -> int:
+        return self.arch  # the other fields seldom differ, and this is on a new size's path
 
     @property
     def features(self) -> Features:
@@ -93,11 +98,15 @@ class Device:
         """The most blocks in a cluster.
 
         Hopper has at most 8 groups of SMs, so with over 112 SMs one group has the 16 that the
-        largest cluster asks for. A smaller card or a MIG slice may not.
+        largest cluster asks for. A smaller card may not.
         """
         if not self.features.has_clusters:
             return 1
-        return 16 if self.arch == CudaArch.SM_90 and self.sm_count > 112 else PORTABLE_CLUSTER
+        is_large = self.arch == CudaArch.SM_90 and self.sm_count > 112
+        return min(self.cluster_limit, 16 if is_large else PORTABLE_CLUSTER)
+
+    def with_cluster_limit(self, blocks: int) -> "Device":
+        return replace(self, cluster_limit=blocks)
 
     @property
     def target(self) -> str:

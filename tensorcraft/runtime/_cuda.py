@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from cuda.bindings import driver
@@ -12,12 +12,16 @@ from ..jit import _nvrtc
 from ..jit._cache import Entry
 from ..jit._render import KernelSpec, render
 from ._arch import DEVICES, PORTABLE_CLUSTER, CudaArch, nearest_arch, real_device
-from ._cuda_program import CudaProgram
-from ._driver import attribute, check
+from ._cuda_program import CudaProgram, count_clusters
+from ._driver import attribute, check, current_device
 from ._errors import ConfigError, SetupError
 from ._operand import Operand
 from ._plan import Launch, Plan
 from ._target import compile_target
+
+# Driver versions.
+_OVERLAPS = 12030  # the first that can capture a launch which starts early in a graph
+_GREEN_CONTEXTS = 12040
 
 
 class CudaExecutor:
@@ -37,13 +41,36 @@ class CudaExecutor:
         self.target = compile_target(self.device, capability)
         self._context = check(driver.cuDevicePrimaryCtxRetain(index))
         self._context_handle = int(self._context)
+        self._index = index
+        version = check(driver.cuDriverGetVersion())
+        self.overlaps_launches = self.device.features.has_dependent_launch and version >= _OVERLAPS
+        self._has_green_contexts = version >= _GREEN_CONTEXTS
         # Never evicted: a captured graph may launch a kernel for as long as the process lives.
         self._kernels: dict[KernelSpec, tuple[Any, Any]] = {}
+        self._allowed: dict[int, tuple[int, bool]] = {}  # by function: shared bytes, large clusters
+        self._holds: dict[Hashable, bool] = {}
         self._lock = threading.Lock()
 
     def is_current(self) -> bool:
         """False on another device, and in a thread that has not used CUDA yet."""
-        return int(driver.cuCtxGetCurrent()[1] or 0) == self._context_handle
+        context = int(driver.cuCtxGetCurrent()[1] or 0)
+        return context == self._context_handle or (context != 0 and self._is_in_green_context())
+
+    def _is_in_green_context(self) -> bool:
+        """One shares our kernels and memory, but has a default stream of its own."""
+        if not self._has_green_contexts or current_device() != self._index:
+            return False
+        status, green = driver.cuStreamGetGreenCtx(0)
+        return not status and int(green) != 0
+
+    def holds(self, context: int, stream: int, launch: Launch, function: int) -> bool:
+        """Whether the SMs of the stream's context hold one of the launch's clusters."""
+        # A destroyed context's handle may come back for another, but its number never does.
+        part = 0 if context == self._context_handle else int(check(driver.cuCtxGetId(context)))
+        key = part, function, launch.cluster, launch.block, launch.shared_bytes
+        if key not in self._holds:
+            self._holds[key] = count_clusters(launch, function, stream) > 0
+        return self._holds[key]
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -54,8 +81,7 @@ class CudaExecutor:
             driver.cuCtxPopCurrent()
 
     def load(self, plan: Plan, inputs: Sequence[Operand]) -> tuple[CudaProgram, list[bool]]:
-        with self.current():
-            loaded = [self._kernel(launch) for launch in plan.launches]
+        loaded = [self._kernel(launch) for launch in plan.launches]
         program = CudaProgram(self, plan.launches, [function for function, _ in loaded])
         return program, [compiled for _, compiled in loaded]
 
@@ -67,22 +93,42 @@ class CudaExecutor:
         source = render(spec, self.device.features.flags())
         return _nvrtc.cached_cubin(source, spec.name, self.target)
 
-    def _kernel(self, launch: Launch) -> tuple[Any, bool]:
+    def _kernel(self, launch: Launch) -> tuple[int, bool]:
         spec, compiled = launch.kernel, False
-        if spec not in self._kernels:
+        if not isinstance(spec, KernelSpec):
+            user, compiled = spec.take(self)
+            function = int(user.function)
+        elif known := self._kernels.get(spec):
+            function = known[0]
+        else:
             cubin = self.cubin(spec)
-            self._kernels.setdefault(spec, _load_function(cubin, spec.name))
-            compiled = cubin.is_new
-        function = self._kernels[spec][0]
-        attributes = driver.CUfunction_attribute
-        if launch.cluster > PORTABLE_CLUSTER:
-            allowed = attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
-            check(driver.cuFuncSetAttribute(function, allowed, 1), spec.name)
-        limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        with self._lock:
-            if launch.shared_bytes > check(driver.cuFuncGetAttribute(limit, function), spec.name):
-                check(driver.cuFuncSetAttribute(function, limit, launch.shared_bytes), spec.name)
+            with self.current():
+                loaded, owner = _load_function(cubin, spec.name)
+            function, compiled = (
+                self._kernels.setdefault(spec, (int(loaded), owner))[0],
+                cubin.is_new,
+            )
+        shared_bytes, has_large_clusters = self._allowed.get(function, (0, False))
+        is_large = launch.cluster > PORTABLE_CLUSTER
+        if launch.shared_bytes > shared_bytes or is_large > has_large_clusters:
+            self._allow(function, launch)
         return function, compiled
+
+    def _allow(self, function: int, launch: Launch) -> None:
+        """Raises the kernel's limits to what this launch needs. Other launches may need more."""
+        attributes, name = driver.CUfunction_attribute, launch.kernel.name
+        limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        large = attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        with self._lock, self.current():
+            is_large = (
+                self._allowed.get(function, (0, False))[1] or launch.cluster > PORTABLE_CLUSTER
+            )
+            if is_large:
+                check(driver.cuFuncSetAttribute(function, large, 1), name)
+            shared_bytes = check(driver.cuFuncGetAttribute(limit, function), name)
+            if launch.shared_bytes > shared_bytes:
+                check(driver.cuFuncSetAttribute(function, limit, launch.shared_bytes), name)
+            self._allowed[function] = max(shared_bytes, launch.shared_bytes), is_large
 
 
 def _load_function(cubin: Entry, name: str) -> tuple[Any, Any]:

@@ -1,155 +1,212 @@
-"""Launches a plan's loaded kernels on a GPU. Importing this needs cuda-bindings."""
+"""Launches a plan's loaded kernels on a GPU. Importing this needs cuda-bindings.
 
+The driver's structures are packed here and passed by ctypes. Making cuda-bindings' own objects for
+them would take most of the time of a call with a new size.
+"""
+
+import array
 import ctypes
+import functools
+import struct
 from collections.abc import Sequence
 from typing import Any
 
 from cuda.bindings import driver
 
-from ._driver import check, is_capturing, launcher
+from ._arch import SAFE_CLUSTER
+from ._driver import check, entry_point, fail, is_capturing, stream_context
 from ._dtypes import TF32
-from ._plan import Address, Launch, Number, Scalar, TensorMap, pack_word, words_of
+from ._plan import WORD_BYTES, Address, Argument, Launch, Scalar, TensorMap
 
 _MAP_BYTES = 128  # also the alignment of a tensor map
-_WORD_BYTES = 8
+
+# CUlaunchConfig, and then room for two CUlaunchAttributes.
+_CONFIG = struct.Struct("<7I4xQQI4x")
+_ATTRIBUTE = struct.Struct("<I4x3I52x")
+_STREAM_WORD = 4
+_IDS = driver.CUlaunchAttributeID
+_CLUSTER = int(_IDS.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+_STARTS_EARLY = int(_IDS.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+_NO_CONFIG = array.array("Q", bytes(_CONFIG.size + 2 * _ATTRIBUTE.size))
+
+# A copy needs only the element's size, except that TF32 is rounded on the way.
+_TYPES = driver.CUtensorMapDataType
+_MAP_TYPES = {n: int(getattr(_TYPES, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * n}")) for n in (1, 2, 4, 8)}
+_MAP_TF32 = int(_TYPES.CU_TENSOR_MAP_DATA_TYPE_TFLOAT32)
+_SWIZZLES = {
+    n: int(getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{n}B' if n else 'NONE'}"))
+    for n in (0, 32, 64, 128)
+}
+_PROMOTION = int(driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B)
+_NO_INTERLEAVE = _ZERO_FILL = 0
+_PACK_LONGS = [struct.Struct(f"<{count}Q").pack for count in range(6)]
+_PACK_INTS = [struct.Struct(f"<{count}i").pack for count in range(6)]
+_UNIT_STEPS = _PACK_INTS[5](*[1] * 5)
 
 
 class CudaProgram:
-    def __init__(self, executor: Any, launches: Sequence[Launch], functions: Sequence[Any]) -> None:
+    def __init__(self, executor: Any, launches: Sequence[Launch], functions: Sequence[int]) -> None:
+        self._executor = executor
         self._debug = executor.debug
-        self._overlap = executor.device.features.has_dependent_launch
         self._launches = list(zip(launches, functions))
+        self._clustered = [pair for pair in self._launches if pair[0].cluster > SAFE_CLUSTER]
         # A call takes a set of launch arguments for itself, so threads never share one.
         self._idle: list[list[_Arguments]] = []
 
-    def run(self, pointers: Sequence[int], numbers: tuple[Number, ...], stream: int) -> None:
+    def fits(self, stream: int) -> bool:
+        if not self._clustered:
+            return True
+        context = stream_context(stream)
+        return all(
+            self._executor.holds(context, stream, launch, function)
+            for launch, function in self._clustered
+        )
+
+    def run(self, pointers: Sequence[int], numbers: Sequence[Any], stream: int) -> None:
         try:
             launches = self._idle.pop()
         except IndexError:
-            launches = [_Arguments(*pair, pointers, self._overlap) for pair in self._launches]
+            overlaps = self._executor.overlaps_launches
+            launches = [_Arguments(*pair, pointers, overlaps) for pair in self._launches]
         for launch in launches:  # all first, so that a bad number stops the call before any launch
-            if numbers or pointers != launch.pointers or stream != launch.stream:
-                launch.update(pointers, numbers, stream)
+            if pointers != launch.pointers:
+                launch.move(pointers)
+            for write, place, index, scalar in launch.scalars:
+                try:
+                    write(launch.words, place, numbers[index])
+                except (OverflowError, struct.error):
+                    write(launch.words, place, scalar.fitted(numbers[index]))
+            launch.config[_STREAM_WORD] = stream
         for launch in launches:
             if status := launch.start():
-                check((driver.CUresult(status),), launch.name)
+                fail(status, launch.name)
             if self._debug and not is_capturing(stream):
                 check(driver.cuStreamSynchronize(stream), launch.name)
         self._idle.append(launches)
 
 
 class _Arguments:
-    """A launch's parameters in host memory. Between calls only what has changed is rewritten."""
+    """A launch's parameters in host memory. Between calls only what may change is rewritten."""
 
     def __init__(
-        self, launch: Launch, function: Any, pointers: Sequence[int], overlap: bool
+        self, launch: Launch, function: int, pointers: Sequence[int], overlaps: bool
     ) -> None:
         self.name = launch.kernel.name
-        self.config = launch_config(launch, overlap)
-        self.stream = 0
         self.pointers = pointers
-        self._addresses: list[tuple[int, int, int]] = []  # word, buffer, offset
-        self._maps: list[tuple[Any, int, int]] = []  # map, buffer, offset
-        self._scalars: list[tuple[int, Scalar]] = []  # host address, scalar
-        self._written: dict[int, Number] = {}  # by host address
+        self.config = launch_config(launch, overlaps)
+        self.scalars: list[tuple[Any, int, int, Scalar | Argument]] = []
+        self._addresses: list[tuple[int, int]] = []  # word, buffer
+        self._maps: list[tuple[ctypes.c_void_p, int]] = []  # map, buffer
 
-        sizes = [
-            _MAP_BYTES if isinstance(p, TensorMap) else _round_up(_WORD_BYTES * len(words_of(p)))
-            for p in launch.parameters
-        ]
-        self._memory = (ctypes.c_uint64 * ((sum(sizes) + _MAP_BYTES) // _WORD_BYTES))()
-        base = ctypes.addressof(self._memory)
-        starts = [_round_up(base) + sum(sizes[:i]) for i in range(len(sizes))]
-        self._starts = (ctypes.c_void_p * len(starts))(*starts)
-        self.start = launcher(self.config, function, ctypes.addressof(self._starts))
+        words: list[Any] = []
+        starts, maps = [], []
+        for parameter in launch.parameters:
+            starts.append(WORD_BYTES * len(words))
+            kind = type(parameter)
+            if kind is tuple:
+                words += parameter  # type: ignore[arg-type]
+            elif isinstance(parameter, TensorMap):
+                maps.append((len(starts) - 1, parameter))
+            elif isinstance(parameter, Argument):
+                words += parameter, *[0] * (parameter.layout.size // WORD_BYTES)
+            else:
+                words.append(parameter)
+        for i in [i for i, word in enumerate(words) if type(word) is not int]:
+            word, words[i] = words[i], 0
+            if type(word) is Address:
+                words[i] = pointers[word.buffer]
+                self._addresses.append((i, word.buffer))
+            else:
+                self.scalars.append((_writer(word), WORD_BYTES * i, word.index, word))
 
-        for parameter, start in zip(launch.parameters, starts):
-            if isinstance(parameter, TensorMap):
-                encoded = _encode(parameter, pointers, self.name)
-                ctypes.memmove(start, encoded.getPtr(), _MAP_BYTES)
-                source = parameter.address
-                self._maps.append((driver.CUtensorMap(_ptr=start), source.buffer, source.offset))
-                continue
-            for i, word in enumerate(words_of(parameter)):
-                place = start + i * _WORD_BYTES
-                if isinstance(word, Scalar):
-                    self._scalars.append((place, word))
-                    continue
-                ctypes.memmove(place, pack_word(word, pointers, ()), _WORD_BYTES)
-                if isinstance(word, Address):
-                    self._addresses.append(
-                        ((place - base) // _WORD_BYTES, word.buffer, word.offset)
-                    )
+        # The maps come last, with room to align them. An empty struct, too, needs a byte to read.
+        self.words = array.array("q", words)
+        self.words.frombytes(bytes(_MAP_BYTES * (len(maps) + 1)))
+        base = self.words.buffer_info()[0]
+        self._table = array.array("Q", [base + start for start in starts])
+        place = (base + WORD_BYTES * len(words) + _MAP_BYTES - 1) // _MAP_BYTES * _MAP_BYTES
+        for index, spec in maps:
+            self._table[index] = place
+            encoded = ctypes.c_void_p(place)
+            self._maps.append((encoded, spec.address.buffer))
+            if status := _encode(encoded, spec, pointers[spec.address.buffer]):
+                fail(status, self.name)
+            place += _MAP_BYTES
+        self.start = functools.partial(
+            entry_point("cuLaunchKernelEx"),
+            ctypes.c_void_p(self.config.buffer_info()[0]),
+            ctypes.c_void_p(function),
+            ctypes.c_void_p(self._table.buffer_info()[0]) if starts else None,
+            None,
+        )
 
-    def update(self, pointers: Sequence[int], numbers: tuple[Number, ...], stream: int) -> None:
-        old = self.pointers
-        if pointers != old:
-            memory = self._memory
-            for word, buffer, offset in self._addresses:
-                memory[word] = pointers[buffer] + offset
-            for encoded, buffer, offset in self._maps:
-                if pointers[buffer] != old[buffer]:
-                    address = pointers[buffer] + offset
-                    check(driver.cuTensorMapReplaceAddress(encoded, address), self.name)
-            self.pointers = pointers
-        for place, scalar in self._scalars:
-            number = numbers[scalar.index]
-            if number is not self._written.get(place):  # by identity, as 0.0 == -0.0
-                ctypes.memmove(place, pack_word(scalar, pointers, numbers), _WORD_BYTES)
-                self._written[place] = number
-        if stream != self.stream:
-            self.config.hStream = self.stream = stream
+    def move(self, pointers: Sequence[int]) -> None:
+        words, old = self.words, self.pointers
+        for word, buffer in self._addresses:
+            words[word] = pointers[buffer]
+        for encoded, buffer in self._maps:
+            if pointers[buffer] != old[buffer]:
+                replace = entry_point("cuTensorMapReplaceAddress")
+                if status := replace(encoded, ctypes.c_void_p(pointers[buffer])):
+                    fail(status, self.name)
+        self.pointers = pointers
 
 
-def _round_up(size: int) -> int:
-    return -(-size // _MAP_BYTES) * _MAP_BYTES
+def _writer(scalar: Scalar | Argument) -> Any:
+    write = scalar.layout.pack_into
+    if isinstance(scalar, Argument) and scalar.always_fitted:
+        return lambda words, place, number: write(words, place, scalar.fitted(number))
+    return write
 
 
-def launch_config(launch: Launch, overlap: bool) -> Any:
-    config = driver.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
-    config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
-    config.sharedMemBytes = launch.shared_bytes
-    attributes = []
+def launch_config(launch: Launch, overlaps: bool) -> "array.array[int]":
+    """A CUlaunchConfig for the default stream, followed by its attributes."""
+    config = _NO_CONFIG[:]
+    count = 0
     if launch.cluster > 1:
-        cluster = driver.CUlaunchAttribute()
-        cluster.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-        size = cluster.value.clusterDim
-        size.x, size.y, size.z = launch.cluster, 1, 1
-        attributes.append(cluster)
-    if overlap and launch.starts_early:
-        early = driver.CUlaunchAttribute()
-        early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        early.value.programmaticStreamSerializationAllowed = 1
-        attributes.append(early)
-    if attributes:
-        config.attrs, config.numAttrs = attributes, len(attributes)
+        _ATTRIBUTE.pack_into(config, _CONFIG.size, _CLUSTER, launch.cluster, 1, 1)
+        count = 1
+    if overlaps and launch.starts_early:
+        _ATTRIBUTE.pack_into(config, _CONFIG.size + count * _ATTRIBUTE.size, _STARTS_EARLY, 1, 0, 0)
+        count += 1
+    attributes = config.buffer_info()[0] + _CONFIG.size if count else 0
+    _CONFIG.pack_into(
+        config, 0, *launch.grid, *launch.block, launch.shared_bytes, 0, attributes, count
+    )
     return config
 
 
-def _encode(spec: TensorMap, pointers: Sequence[int], kernel: str) -> Any:
-    # A copy needs only the element's size, except that TF32 is rounded on the way.
-    kind = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}[spec.dtype.size]
-    kind = "TFLOAT32" if spec.dtype == TF32 else kind
-    swizzle = f"{spec.swizzle_bytes}B" if spec.swizzle_bytes else "NONE"
-    walk = spec.walk
+def count_clusters(launch: Launch, function: int, stream: int) -> int:
+    """How many of the launch's clusters the stream's SMs hold at once."""
+    config = launch_config(launch, overlaps=False)
+    config[_STREAM_WORD] = stream
+    described = driver.CUlaunchConfig(_ptr=config.buffer_info()[0])
+    result = driver.cuOccupancyMaxActiveClusters(function, described)
+    if result[0] == driver.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE:
+        return 0
+    return int(check(result, launch.kernel.name))
+
+
+def _encode(target: ctypes.c_void_p, spec: TensorMap, pointer: int) -> int:
+    _, dtype, shape, stride_bytes, box, swizzle_bytes, walk = spec
+    rank = len(shape)
     if walk is None:
-        encode, steps = driver.cuTensorMapEncodeTiled, (1,) * len(spec.shape)
-        box: list[Any] = [[driver.cuuint32_t(length) for length in spec.box]]
+        encode = entry_point("cuTensorMapEncodeTiled")
+        extent: tuple[Any, ...] = _PACK_INTS[rank](*box), _UNIT_STEPS
     else:
-        encode, steps = driver.cuTensorMapEncodeIm2col, (1, *walk.steps, 1)
-        box = [list(walk.lower), list(walk.upper), *spec.box]
-    result = encode(
-        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
-        len(spec.shape),
-        pointers[spec.address.buffer] + spec.address.offset,
-        [driver.cuuint64_t(length) for length in spec.shape],
-        [driver.cuuint64_t(stride) for stride in spec.stride_bytes],
-        *box,
-        [driver.cuuint32_t(step) for step in steps],
-        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        encode, pair = entry_point("cuTensorMapEncodeIm2col"), _PACK_INTS[2]
+        extent = pair(*walk.lower), pair(*walk.upper), *box, _PACK_INTS[4](1, *walk.steps, 1)
+    status: int = encode(
+        target,
+        _MAP_TF32 if dtype is TF32 else _MAP_TYPES[dtype.size],
+        rank,
+        ctypes.c_void_p(pointer),
+        _PACK_LONGS[rank](*shape),
+        _PACK_LONGS[rank - 1](*stride_bytes),
+        *extent,
+        _NO_INTERLEAVE,
+        _SWIZZLES[swizzle_bytes],
+        _PROMOTION,
+        _ZERO_FILL,
     )
-    return check(result, kernel)
+    return status

@@ -21,19 +21,24 @@ def check(result: tuple[Any, ...], kernel: str | None = None) -> Any:
     return result[1] if len(result) > 1 else None
 
 
+def fail(status: int, kernel: str | None = None) -> None:
+    """Raises for the status of a call through `entry_point`."""
+    check((driver.CUresult(status),), kernel)
+
+
 @functools.cache
-def _launch_kernel() -> Any:
-    result = driver.cuGetProcAddress(b"cuLaunchKernelEx", _OLDEST_CUDA, 0)
+def entry_point(name: str) -> Callable[..., int]:
+    """A driver function for ctypes' arguments, which cuda-bindings would convert for each call."""
+    result = driver.cuGetProcAddress(name.encode(), _OLDEST_CUDA, 0)
     return ctypes.CFUNCTYPE(ctypes.c_int)(int(check(result)))
 
 
-def launcher(config: Any, function: Any, table: int) -> Callable[[], int]:
-    """Calls cuLaunchKernelEx and returns its status. The caller keeps all three alive.
-
-    cuda-bindings would convert the arguments anew for each launch.
-    """
-    addresses = map(ctypes.c_void_p, (config.getPtr(), int(function), table, None))
-    return functools.partial(_launch_kernel(), *addresses)
+def stream_context(stream: int) -> int:
+    """The context that a stream's work runs in: for the default stream, the current one."""
+    context = ctypes.c_void_p()
+    if status := entry_point("cuStreamGetCtx")(ctypes.c_void_p(stream), ctypes.byref(context)):
+        fail(status)
+    return context.value or 0
 
 
 def attribute(device: int, name: str) -> int:

@@ -1,5 +1,6 @@
 """Element types, under the names that NumPy, ml_dtypes and PyTorch share."""
 
+import functools
 import sys
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,8 +9,10 @@ import ml_dtypes
 import numpy as np
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DType:
+    """There is one of each, so they compare by identity, which is quicker."""
+
     name: str
     cpp: str
     size: int
@@ -18,9 +21,17 @@ class DType:
     def __str__(self) -> str:
         return self.name
 
-    @property
+    @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
         return np.dtype(getattr(ml_dtypes, self.name, self.name))
+
+
+class RawBytes(DType):
+    """The bytes of elements that only a user's kernel interprets."""
+
+    def __init__(self, given: Any, library: str) -> None:
+        super().__init__("uint8", "u8", 1, "int")
+        self.given, self.library = given, library  # their dtype, as that library has it
 
 
 FLOAT16 = DType("float16", "Half", 2, "float")

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import CuPyLibrary, Library, NumPyLibrary, TorchLibrary
+from ._arrays import CuPyLibrary, Library, NumPyLibrary
 from ._dlpack import GPU_DEVICES, HOST_DEVICES
 from ._loans import Loan
 from ._setup import import_cupy, require_gpu
+from ._staging import Staged, StagedLibrary
+from ._torch_arrays import TorchLibrary
 
 
 class Importer(abc.ABC):
@@ -99,13 +101,9 @@ class DLPackImporter(Importer):
         return Loan.on_gpu(array, name, device, stream)
 
     def convert(self, array: Any, name: str) -> Any:
-        if loan := self.borrow(array, name):
-            return loan.view
         return NumPyImporter().convert(Loan.on_host(array, name).view, name)
 
     def convert_out(self, out: Any, name: str) -> Any:
-        if loan := self.borrow(out, name):
-            return loan.view
         raise ValueError(f"{name} is in host memory; pass an array on the GPU")
 
     def finish(self, result: Any, out: Any) -> Any:
@@ -131,6 +129,8 @@ def is_array(value: Any) -> bool:
 def _adapter(kind: type, simulated: bool) -> Library | Importer | None:
     from ._tensor import Tensor, TensorImporter  # which builds on this module
 
+    if kind is Staged:
+        return StagedLibrary()
     if issubclass(kind, Tensor):
         return TensorImporter(simulated)
     # Whoever holds a library's array has imported it already.

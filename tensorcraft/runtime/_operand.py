@@ -2,26 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ._dtypes import DType
+from ._sizes import apply
 
 ALIGNMENT = 16  # the widest access; plans know a pointer's alignment up to this
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(NamedTuple):
     buffer: int  # the index of the call's pointer
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in elements; zero and negative ones are legal
     dtype: DType
     misalignment: int = 0  # the buffer's pointer modulo ALIGNMENT
-    offset: int = 0  # bytes from that pointer to the first element
 
     @classmethod
     def contiguous(cls, buffer: int, shape: Sequence[int], dtype: DType) -> "Operand":
-        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return cls(buffer, tuple(shape), strides, dtype)
+        return cls(buffer, tuple(shape), dense_strides(shape), dtype)
 
     @property
     def ndim(self) -> int:
@@ -39,23 +37,23 @@ class Operand:
         reaches = [(n - 1) * s * self.dtype.size for n, s in zip(self.shape, self.strides)]
         low = sum(reach for reach in reaches if reach < 0)
         high = sum(reach for reach in reaches if reach > 0) + self.dtype.size
-        return self.offset + low, self.offset + high
+        return low, high
 
     def alignment(self, axis: int) -> int:
         """The bytes, up to ALIGNMENT, that divide the address of each line along `axis`."""
-        others = (
-            stride * self.dtype.size
-            for i, (length, stride) in enumerate(zip(self.shape, self.strides))
-            if i != axis % self.ndim and length > 1
-        )
-        return math.gcd(ALIGNMENT, self.misalignment + self.offset, *others)
+        size, axis = self.dtype.size, axis % self.ndim
+        elements = math.gcd(ALIGNMENT, self.misalignment) // size
+        for i, (length, stride) in enumerate(zip(self.shape, self.strides)):
+            if i != axis and length > 1:
+                elements = apply(math.gcd, elements, stride)
+        return int(elements) * size
 
     def is_dense(self, axis: int) -> bool:
         """Whether neighbours along `axis` are neighbours in memory."""
         return self.strides[axis] == 1 or self.shape[axis] == 1
 
     def is_contiguous(self) -> bool:
-        dense = Operand.contiguous(self.buffer, self.shape, self.dtype).strides
+        dense = dense_strides(self.shape)
         return all(n == 1 or s == t for n, s, t in zip(self.shape, self.strides, dense))
 
     def overlaps_itself(self) -> bool:
@@ -68,7 +66,7 @@ class Operand:
         return False
 
     def view(self, shape: Sequence[int], strides: Sequence[int]) -> "Operand":
-        return replace(self, shape=tuple(shape), strides=tuple(strides))
+        return Operand(self.buffer, tuple(shape), tuple(strides), self.dtype, self.misalignment)
 
     def compact(self) -> "Operand":
         """With each broadcast axis cut to length 1."""
@@ -98,6 +96,26 @@ class Operand:
             )
         strides = [0 if n == 1 else s for n, s in zip(self.shape, self.strides)]
         return self.view(shape, [0] * new_axes + strides)
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """Of an array with no gaps. `order` has the axes as they lie in memory, outermost first."""
+    strides, reach = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis], reach = reach, reach * shape[axis]
+    return tuple(strides)
+
+
+def broadcast_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...] | None:
+    """None if they do not broadcast."""
+    result = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, length in enumerate(shape, start=-len(shape)):
+            if result[axis] == 1:
+                result[axis] = length
+            elif length != 1 and length != result[axis]:
+                return None
+    return tuple(result)
 
 
 def merge_axes(operands: Sequence[Operand], count: int) -> list[Operand]:

@@ -3,25 +3,32 @@
 A call's buffers are numbered: its inputs, then its results, then its scratch buffers.
 """
 
+import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..jit._render import KernelSpec
 from ._arch import Device
 from ._dtypes import DType
 from ._operand import Operand
 
+Number = int | float
+WORD_BYTES = 8
+_SCALAR_LAYOUTS = {
+    name: struct.Struct(code)
+    for name, code in {"float32": "<f", "float64": "<d", "int32": "<i", "int64": "<q"}.items()
+}
+
 
 @dataclass(frozen=True)
 class Address:
     buffer: int
-    offset: int = 0
 
     @classmethod
     def of(cls, operand: Operand) -> "Address":
-        return cls(operand.buffer, operand.offset)
+        return cls(operand.buffer)
 
 
 @dataclass(frozen=True)
@@ -31,9 +38,31 @@ class Scalar:
     index: int
     dtype: DType  # float32, float64, int32 or int64
 
+    @property
+    def layout(self) -> struct.Struct:
+        return _SCALAR_LAYOUTS[self.dtype.name]
+
+    def fitted(self, number: Number) -> Number:
+        """What stands for a number that is out of the dtype's range."""
+        if self.dtype.kind == "int":
+            raise ValueError(
+                f"the scalar {number} does not fit in {self.dtype}; pass a float"
+            ) from None
+        return math.inf if number > 0 else -math.inf
+
 
 @dataclass(frozen=True)
-class PixelWalk:
+class Argument:
+    """One of the call's numbers as a whole parameter of a user's kernel, of any C type."""
+
+    index: int
+    layout: struct.Struct
+    # Checks and converts a value that `layout` refuses, or with `always_fitted` any value.
+    fitted: Callable[[Any], Any]
+    always_fitted: bool
+
+
+class PixelWalk(NamedTuple):
     """The pixels that an im2col load visits in each image, in reading order. Pairs are (x, y)."""
 
     lower: tuple[int, int]  # the first
@@ -41,8 +70,7 @@ class PixelWalk:
     steps: tuple[int, int]
 
 
-@dataclass(frozen=True)
-class TensorMap:
+class TensorMap(NamedTuple):
     """What TMA needs to know about a tensor. Axes are innermost first."""
 
     address: Address
@@ -56,15 +84,23 @@ class TensorMap:
 
 
 # Every field of a parameter is one 8-byte word, so C++ and Python cannot disagree on padding:
-# an int is an i64, and a narrow Scalar fills the low half. A tuple is a struct.
+# an int is an i64, and a narrow Scalar fills the low half. A plain tuple is a struct's words.
 Word = int | Address | Scalar
-Parameter = Word | tuple[Word, ...] | TensorMap
-Number = int | float
+Parameter = Word | tuple[Word, ...] | TensorMap | Argument
 
 
-@dataclass(frozen=True)
-class Launch:
-    kernel: KernelSpec
+class UserCode(Protocol):
+    """A user's kernel. It is loaded before it is planned, since the plan needs its signature."""
+
+    @property
+    def name(self) -> str: ...
+
+    def take(self, executor: Any) -> tuple[Any, bool]:
+        """The executor's kernel, and whether it has been compiled since it was last taken."""
+
+
+class Launch(NamedTuple):
+    kernel: KernelSpec | UserCode
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
     parameters: tuple[Parameter, ...]
@@ -77,54 +113,51 @@ class Launch:
     config: object = None
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     results: tuple[Operand, ...]  # `out`, or an array to allocate
     launches: tuple[Launch, ...]
     scratch_bytes: tuple[int, ...] = ()
-    # (input, result) pairs of buffers that may be exactly the same array.
-    in_place: frozenset[tuple[int, int]] = frozenset()
+    names: tuple[str, ...] = ()  # of the first buffers, for the simulator's reports
 
 
 class Program(Protocol):
     """A plan whose kernels are loaded."""
 
-    def run(self, pointers: Sequence[int], numbers: tuple[Number, ...], stream: int) -> None:
+    def fits(self, stream: int) -> bool:
+        """Whether the SMs that this stream runs on can hold the plan's clusters."""
+
+    def run(self, pointers: Sequence[int], numbers: Sequence[Any], stream: int) -> None:
         """Launches everything. `pointers` has each buffer's address, and must not change later."""
 
 
 class Executor(Protocol):
     device: Device
 
+    def compile(self, spec: KernelSpec) -> bool:
+        """Fills the cache, from any thread. Returns whether the compiler had to run."""
+
     def load(self, plan: Plan, inputs: Sequence[Operand]) -> tuple[Program, list[bool]]:
         """The program, and for each launch whether its kernel had to be compiled."""
 
 
-_SCALAR_FORMATS = {"float32": "<f4x", "float64": "<d", "int32": "<i4x", "int64": "<q"}
-
-
-def pack_words(
-    parameter: Word | tuple[Word, ...], pointers: Sequence[int], numbers: Sequence[Number]
-) -> bytes:
+def pack_parameter(parameter: Any, pointers: Sequence[int], numbers: Sequence[Any]) -> bytes:
     """The bytes of a parameter other than a tensor map."""
-    return b"".join([pack_word(word, pointers, numbers) for word in words_of(parameter)])
+    if type(parameter) is tuple:
+        return b"".join([pack_parameter(word, pointers, numbers) for word in parameter])
+    if isinstance(parameter, Scalar):
+        return pack_number(parameter, numbers[parameter.index]).ljust(WORD_BYTES, b"\0")
+    if isinstance(parameter, Argument):
+        number = numbers[parameter.index]
+        return pack_number(
+            parameter, parameter.fitted(number) if parameter.always_fitted else number
+        )
+    if isinstance(parameter, Address):
+        return pointers[parameter.buffer].to_bytes(WORD_BYTES, "little")
+    return int.to_bytes(parameter, WORD_BYTES, "little", signed=True)
 
 
-def words_of(parameter: Word | tuple[Word, ...]) -> tuple[Word, ...]:
-    return parameter if isinstance(parameter, tuple) else (parameter,)
-
-
-def pack_word(word: Word, pointers: Sequence[int], numbers: Sequence[Number]) -> bytes:
-    if isinstance(word, int):
-        return word.to_bytes(8, "little", signed=True)
-    if isinstance(word, Address):
-        return (pointers[word.buffer] + word.offset).to_bytes(8, "little")
-    number, layout = numbers[word.index], _SCALAR_FORMATS[word.dtype.name]
+def pack_number(scalar: Scalar | Argument, number: Any) -> bytes:
     try:
-        return struct.pack(layout, number)
+        return scalar.layout.pack(number)
     except (OverflowError, struct.error):
-        if word.dtype.kind == "int":
-            raise ValueError(
-                f"the scalar {number} does not fit in {word.dtype}; pass a float"
-            ) from None
-        return struct.pack(layout, float("inf") if number > 0 else float("-inf"))
+        return scalar.layout.pack(scalar.fitted(number))

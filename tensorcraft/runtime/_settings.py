@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from ._arch import DEVICES, CudaArch, parse_arch
@@ -21,8 +21,6 @@ _override: "contextvars.ContextVar[CudaArch | Settings | None]" = contextvars.Co
 class Settings:
     """One combination of the settings, with its executors."""
 
-    intercepts = False  # a call raises Intercepted instead of running
-
     def __init__(self, simulated: CudaArch | None) -> None:
         self.simulated = simulated or _arch_variable("TENSORCRAFT_SIMULATE")
         self.arch = _arch_variable("TENSORCRAFT_ARCH")
@@ -31,12 +29,21 @@ class Settings:
         self._tuning_place = os.environ.get("TENSORCRAFT_TUNING", "").strip()
         self._tuning_files: dict[int, TuningFile] = {}
         self._executors: dict[int, Any] = {}
+        self.on_call: Callable[[Any], Sequence[Any]] | None = None  # runs each call in our place
+        self.on_plan: Callable[[Any, Any], None] | None = None  # gets each plan, which is not run
         self.adapters: dict[type, Any] = {}  # by the array's type, as calls have met them
+        # What calls remember: see core/_call.py, core/_shortcuts.py and core/_planning.py.
+        self.prepared: dict[Hashable, Any] = {}
+        self.shortcuts: dict[Hashable, Any] = {}
+        self.replays: dict[Hashable, Any] = {}
 
     def renewed(self) -> "Settings":
         """With the same executors. It has no plans yet, and will read the tuning files anew."""
+        return self.changed(_tuning_files={}, prepared={}, shortcuts={}, replays={})
+
+    def changed(self, **attributes: Any) -> "Settings":
         other = copy.copy(self)
-        other._tuning_files = {}
+        vars(other).update(attributes)
         return other
 
     def tuning_file(self, index: int) -> TuningFile:
@@ -98,7 +105,7 @@ def current_settings() -> Settings:
 
 
 def reread_tuning_files() -> None:
-    """Plans are cached by their settings, so new settings leave all old plans behind."""
+    """Plans are kept in their settings, so new settings leave all old plans behind."""
     for key, settings in list(_known.items()):
         _known[key] = settings.renewed()
 

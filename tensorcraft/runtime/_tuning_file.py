@@ -5,7 +5,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,6 +54,14 @@ class TuningFile:
                 self.warn_unusable(key, problem)
         return winners
 
+    def mentions(self, shape: Iterable[int]) -> bool:
+        """Whether some key has this shape in it."""
+        return shape_key(shape) in self._shapes
+
+    @functools.cached_property
+    def _shapes(self) -> set[str]:
+        return {shape for key in self.winners for shape in re.findall(r"\d+(?:x\d+)*", key)}
+
     def warn_unusable(self, key: str, reason: str) -> None:
         """Says that an entry is passed over, once for each file and key."""
         self._warn_once(
@@ -98,6 +106,10 @@ class TuningFile:
         if document.get("gpu") != self.gpu:
             return f"is for {document.get('gpu')!r} and not for {self.gpu!r}"
         return None
+
+
+def shape_key(shape: Iterable[int]) -> str:
+    return "x".join(map(str, shape))
 
 
 def _problem_with_entry(entry: Any) -> str | None:

@@ -2,5 +2,9 @@
 
 from ._modules import LayerNorm, Linear, RMSNorm
 from ._transformers import register_with_transformers, transformers_attention
+from ._version import IS_RECENT
+
+if IS_RECENT:  # so that a saved torch.export program finds its operators
+    from . import _operators  # noqa: F401
 
 __all__ = ["LayerNorm", "Linear", "RMSNorm", "register_with_transformers", "transformers_attention"]

@@ -1,12 +1,12 @@
 """Compares results with a reference where they lie: on the host, that would take most of a run."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..ops._builder import PlanBuilder
-from ..ops._elementwise._plan import plan_expression
+from ..core._op import Request
+from ..core._planning import Planner
+from ..ops._elementwise._op import ELEMENTWISE
 from ..runtime import _dtypes as dt
 from ..runtime._operand import Operand
 from ._agreement import default_rtol
@@ -34,20 +34,21 @@ class Reference:
         tolerances: tuple[float | None, float | None],
     ) -> None:
         self._bench, self._pointer, self._size = bench, pointer, result.size
-        operands = {"got": replace(result, buffer=0), "want": replace(result, buffer=1)}
-        builder = PlanBuilder(executor.device, len(operands), [None])
-        self._numbers: tuple[float, ...] = ()
+        operands = {"got": result._replace(buffer=0), "want": result._replace(buffer=1)}
+        expression, numbers = "got != want", {}
         if result.dtype.kind == "float":
             rtol, atol = tolerances
             if rtol is None:
                 dtypes = result.dtype, _ROUNDS_LIKE.get(precision, precision)
                 rtol = max(default_rtol(x.numpy) for x in dtypes if x.kind == "float")
             # Not by a typical element: causal attention's first rows are far above the others.
-            self._numbers = rtol, rtol * self._largest(result) / 4 if atol is None else atol
-            plan_expression(builder, operands, (_DIFFERS, (("rtol", True), ("atol", True)), None))
-        else:
-            plan_expression(builder, operands, ("got != want", (), None))
-        self._program, _ = executor.load(builder.build(), list(operands.values()))
+            atol = rtol * self._largest(result) / 4 if atol is None else atol
+            expression, numbers = _DIFFERS, {"rtol": rtol, "atol": atol}
+        self._numbers = tuple(numbers.values())
+        options = ELEMENTWISE.options(expression, None)
+        request = Request(operands, dict.fromkeys(numbers, float), [None], options)
+        plan = Planner(ELEMENTWISE, executor.device).plan(request).plan
+        self._program, _ = executor.load(plan, list(operands.values()))
         self._flags = bench.allocate(result.size)
 
     def problem_with(self, pointer: int) -> str | None:

@@ -10,13 +10,15 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..ops._builder import round_up
-from ..ops._dispatch import Intercepted
-from ..ops._tunable import Tunable, main_launch
+from ..core._builder import PlanBuilder, round_up
+from ..core._op import Call
+from ..core._prepared import Prepared
+from ..core._rehearsal import rehearsing
+from ..core._select import Tunable, main_launch
 from ..runtime._errors import ConfigError
 from ..runtime._operand import Operand
 from ..runtime._plan import Launch, Plan, Program
-from ..runtime._settings import current_settings, using
+from ..runtime._settings import current_settings
 from ..runtime._tuning_file import Pick
 from ._mismatch import Reference
 from ._search import Subject
@@ -37,42 +39,40 @@ Tolerances = tuple[float | None, float | None]
 
 @contextlib.contextmanager
 def operation_subject(call: Callable[[], Any], tolerances: Tolerances) -> Iterator["Operation"]:
-    caught = _intercept(call)
-    if caught is None or caught.prepared.open_choice is None:
+    seen: list[tuple[Prepared, Call]] = []
+    with rehearsing(lambda *call: seen.append(call), current_settings().renewed()):
+        call()
+    builder = seen[0][0].planner.builder(seen[0][0].request)[0] if seen else None
+    if builder is None or builder.open_choice is None:
         raise ValueError(
             "this call has nothing to tune; pass tc.gemm, tc.matmul, tc.linear, tc.conv2d, an "
             "attention function or a tc.Kernel, with dense arrays and no version= or config= (list "
             "those in candidates=)"
         )
-    prepared = caught.prepared
+    prepared, whole = seen[0]
     if not all(x.size for x in prepared.inputs):
         raise ValueError("an array is empty, so there is nothing to time; pass ones of a real size")
     with workbench(prepared.executor, prepared.library, prepared.device) as bench:
-        yield Operation(caught, bench, tolerances)
-
-
-def _intercept(call: Callable[[], Any]) -> Intercepted | None:
-    settings = current_settings().renewed()
-    settings.intercepts = True
-    try:
-        with using(settings):
-            call()
-    except Intercepted as caught:
-        return caught.with_traceback(None)
-    return None
+        yield Operation(prepared, whole, builder.open_choice, bench, tolerances)
 
 
 class Operation(Subject):
-    def __init__(self, call: Intercepted, bench: Workbench, tolerances: Tolerances) -> None:
-        prepared = call.prepared
-        assert prepared.open_choice is not None
-        self._tunable: Tunable = prepared.open_choice[0]
-        self._builder = prepared.open_choice[1]
-        self._call, self._bench, self._tolerances = call, bench, tolerances
-        self._executor, self._inputs = prepared.executor, prepared.inputs
+    def __init__(
+        self,
+        prepared: Prepared,
+        call: Call,
+        open_choice: tuple[Tunable, PlanBuilder],
+        bench: Workbench,
+        tolerances: Tolerances,
+    ) -> None:
+        self._tunable, self._builder = open_choice
+        self._bench, self._tolerances = bench, tolerances
+        self._arrays, self._numbers = list(call.inputs.values()), tuple(call.numbers.values())
+        self._library, self._executor = prepared.library, prepared.executor
+        self._inputs, self._results = prepared.inputs, prepared.plan.results
         self.key, self.device = self._tunable.key, prepared.device
 
-        untuned = self._tunable.planned(self._builder, Pick("auto", {})).build()
+        untuned = self._plan(Pick("auto", {}))
         self.untuned = self._pick_of(untuned)
         self._plans = {self.untuned: untuned}
         self._workspace_limit = max(self._tunable.workspace_limit, sum(untuned.scratch_bytes))
@@ -80,7 +80,6 @@ class Operation(Subject):
         self._replays: dict[Pick, Callable[[], None]] = {}
         self._compiling: dict[Any, threading.Lock] = {}
 
-        self._results = untuned.results
         self._outs = [self._place(result) for result in self._results]
         self._sets = self._input_sets()
         self._scratch, self._scratch_bytes = 0, 0
@@ -88,14 +87,15 @@ class Operation(Subject):
 
     def shortlist(self) -> Iterator[Pick]:
         """What the cost model thinks best of, and the best of each version that comes near."""
-        ways = sorted(self._tunable.ways(self._builder), key=lambda way: way[0])
+        choices = self._tunable.all_choices(self._builder.device)
+        ranked = sorted(choices, key=lambda choice: choice.microseconds)
         versions = set()
-        for rank, (estimate, add_launches) in enumerate(ways):
-            if estimate > _SLOWEST_ESTIMATE * ways[0][0]:
+        for rank, choice in enumerate(ranked):
+            if choice.microseconds > _SLOWEST_ESTIMATE * ranked[0].microseconds:
                 return
             trial = self._builder.copy()
-            add_launches(trial)
-            pick = self._pick_of(trial.build())
+            choice.variant.add_launches(trial, self._tunable, choice.tiling)
+            pick = self._pick_of(trial.build(self._results))
             if rank < _SHORTLIST or pick.version not in versions:
                 versions.add(pick.version)
                 yield from self._allowed(pick)
@@ -114,10 +114,10 @@ class Operation(Subject):
 
     def resolve(self, pick: Pick) -> Pick:
         if pick not in self._plans:
-            resolved = self._pick_of(self._tunable.planned(self._builder, pick).build())
+            resolved = self._pick_of(self._plan(pick))
             # Planned again from the whole config, as it will be from the file.
             if resolved not in self._plans:
-                self._plans[resolved] = self._tunable.planned(self._builder, resolved).build()
+                self._plans[resolved] = self._plan(resolved)
             return resolved
         return pick
 
@@ -152,8 +152,8 @@ class Operation(Subject):
                 rest = (*self._outs, *self._workspace(pick))
                 calls = [(*inputs, *rest) for inputs in self._sets]
                 program = self._programs[pick]
-                self._replays[pick] = self._bench.replay(program, calls, self._call.numbers)
-        timings = time_calls([(self._replays[p], self._call.arrays[0]) for p in picks], seconds)
+                self._replays[pick] = self._bench.replay(program, calls, self._numbers)
+        timings = time_calls([(self._replays[p], self._arrays[0]) for p in picks], seconds)
         return [timing.seconds / len(self._sets) for timing in timings]
 
     def config(self, pick: Pick) -> Any:
@@ -161,6 +161,9 @@ class Operation(Subject):
             return self._tunable.config(pick)
         except ConfigError:  # its trial says why
             return None
+
+    def _plan(self, pick: Pick) -> Plan:
+        return self._tunable.planned(self._builder, pick).build(self._results)
 
     def _main_launch(self, plan: Plan) -> Launch:
         launch = main_launch(plan.launches, self._tunable.config_types)
@@ -185,7 +188,7 @@ class Operation(Subject):
             low, high = result.span
             self._bench.poison(out + low, high - low)
         pointers = (*self._sets[0], *outs, *workspace)
-        self._programs[pick].run(pointers, self._call.numbers, self._bench.stream)
+        self._programs[pick].run(pointers, self._numbers, self._bench.stream)
 
     def _place(self, operand: Operand, like: int | None = None) -> int:
         """The pointer of a new array with this layout and alignment."""
@@ -195,8 +198,7 @@ class Operation(Subject):
 
     def _input_sets(self) -> list[Pointers]:
         """The caller's inputs, and enough copies for each to leave the cache before its turn."""
-        library = self._call.prepared.library
-        given = tuple(library.pointer(array) for array in self._call.arrays)
+        given = tuple(self._library.pointer(array) for array in self._arrays)
         size = sum(high - low for low, high in (x.span for x in self._inputs))
         count = min(_ROTATED_CACHES * self._bench.cache_bytes // size + 1, _MAX_CALLS)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..ops._kernel._api import Kernel
+from ..kernel._api import Kernel
 from ..runtime._errors import ConfigError
 from ..runtime._settings import current_settings
 from ..runtime._tuning_file import Pick, TuningFile

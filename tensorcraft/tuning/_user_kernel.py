@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ops._kernel._api import Kernel
-from ..ops._kernel._limits import Geometry
-from ..ops._kernel._route import likely_device
-from ..ops._kernel._tuned import tuning_key
-from ..ops._kernel._values import spelled
+from ..kernel._api import Kernel
+from ..kernel._arguments import likely_device
+from ..kernel._limits import Geometry
+from ..kernel._tuned import tuning_key
+from ..kernel._values import spelled
 from ..runtime._arrays import HOST
 from ..runtime._errors import ConfigError
 from ..runtime._libraries import NumPyImporter, is_array
@@ -74,7 +74,7 @@ class UserKernel(Subject):
     ) -> None:
         self._options, self._tolerances = options, tolerances
         self._executor = current_settings().executor(device)
-        self.key, self.device = tuning_key(kernel._variant, args), device
+        self.key, self.device = tuning_key(kernel._code, args), device
         self._given = kernel
         self._kernels: dict[Pick, Kernel] = {}
         self.untuned = Pick(None, {})
@@ -122,7 +122,7 @@ class UserKernel(Subject):
         return pick
 
     def compile(self, pick: Pick) -> None:
-        self._kernels[pick]._variant.loaded(self._executor)
+        self._kernels[pick]._code.loaded(self._executor)
 
     def set_reference(self) -> None:
         if self._wanted:

@@ -6,7 +6,6 @@ import torch.nn.functional as F
 from torch_support import assert_near, check, device_of, leaves
 
 import tensorcraft as tc
-import tensorcraft.torch._routes
 
 pytestmark = pytest.mark.archs("sm_90")
 

@@ -107,7 +107,7 @@ def test_rope(backend):
         return torch.cat([pairs.flatten(-2), x[..., 6:]], -1)
 
     check(lambda x: tc.rope(x, cos, sin, interleaved=True, positions=positions), rotated, [x])
-    with pytest.raises(ValueError, match="cos or sin requires a gradient"):
+    with pytest.raises(ValueError, match="cos requires a gradient"):
         tc.rope(x, angles, sin)
 
 

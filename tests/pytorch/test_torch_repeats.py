@@ -8,15 +8,16 @@ import torch
 import torch.autograd.forward_ad as forward_ad
 
 import tensorcraft as tc
-from tensorcraft.ops import _shortcuts
-from tensorcraft.runtime._arrays import TorchLibrary
+from tensorcraft.core import _shortcuts
+from tensorcraft.runtime._settings import current_settings
+from tensorcraft.runtime._torch_arrays import TorchLibrary
 
 pytestmark = pytest.mark.archs("sm_90")
 
 
 @pytest.fixture
 def normal(backend, monkeypatch):
-    monkeypatch.setattr(_shortcuts, "by_hint", {})
+    monkeypatch.setattr(current_settings(), "shortcuts", {})
     torch.manual_seed(0)
     return lambda *shape: torch.randn(shape, device="cpu" if backend.simulated else "cuda")
 
@@ -54,7 +55,7 @@ def test_an_aligned_tensor_does_not_get_a_misaligned_ones_plan(normal):
     x, shifted = normal(8, 8), normal(65)[1:].view(8, 8)
     for _ in range(3):
         tc.softmax(shifted)
-    assert not _shortcuts.by_hint
+    assert not current_settings().shortcuts
     torch.testing.assert_close(tc.softmax(x), x.double().softmax(-1).float())
 
 
@@ -135,7 +136,7 @@ def test_the_shortcuts_are_bounded(normal, monkeypatch):
     monkeypatch.setattr(_shortcuts, "_MAX_HINTS", 3)
     for rows in range(1, 7):
         repeat(tc.relu, normal(rows, 8))
-    assert len(_shortcuts.by_hint) == 3
+    assert len(current_settings().shortcuts) == 3
     for rows in (1, 2, 4, 8, 16) * 2:
         tc.relu(normal(rows, 64 // rows))
-    assert max(map(len, _shortcuts.by_hint.values())) == _shortcuts._MAX_GUARDS
+    assert max(map(len, current_settings().shortcuts.values())) == _shortcuts._MAX_GUARDS

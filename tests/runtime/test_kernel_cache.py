@@ -134,6 +134,8 @@ def test_paths_need_not_fit_the_locale(warm, tmp_path):
 out, kernel = np.zeros(1, "int32"), tc.Kernel(os.environ["SOURCE"], "f", N=2)
 kernel(1, 1, (out,))
 print(out[0])
+folder = os.fsencode(os.path.dirname(os.environ["SOURCE"])).decode()  # as a literal would be
+tc.Kernel(f"{folder}/noyau.cu", "f", include_dirs=folder, N=2).compile("sm_80")
 kernel.compile("sm_80")
 for arch in None, "sm_80":
     try:

@@ -8,8 +8,9 @@ from support.planning import ARCHS, blank, planning
 from support.processes import run_python
 
 import tensorcraft as tc
-from tensorcraft.ops import _dispatch
+from tensorcraft.core import _call
 from tensorcraft.runtime import _setup
+from tensorcraft.runtime._settings import current_settings
 
 X = np.ones((4, 4), np.float32)
 
@@ -92,11 +93,11 @@ def test_traces_nest(backend):
 
 
 def test_plans_are_cached_and_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(_dispatch, "_MAX_PREPARED", 5)
+    monkeypatch.setattr(_call, "_MAX_PREPARED", 5)
     with planning("sm_90") as plans:
         for m in [*range(1, 21), 20, 20]:
             tc.gemm(blank((m, 4), np.float32), X)
-        assert (len(plans), len(_dispatch._prepared)) == (20, 5)
+        assert (len(plans), len(current_settings().prepared)) == (20, 5)
 
 
 def test_errors_pickle():

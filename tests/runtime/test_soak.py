@@ -23,7 +23,9 @@ from support.arrays import assert_close
 from support.convolutions import channels_last
 
 import tensorcraft as tc
-from tensorcraft.ops import _dispatch, _shortcuts
+from tensorcraft.core import _call
+from tensorcraft.core._prepared import Prepared
+from tensorcraft.runtime._settings import current_settings
 
 pytestmark = pytest.mark.archs("sm_90")
 
@@ -41,7 +43,7 @@ class Scale:
     rounds: int
 
 
-ON_GPU = Scale(sizes=(24, 131, 512), side=26, plans=_dispatch._MAX_PREPARED, calls=12500, rounds=2)
+ON_GPU = Scale(sizes=(24, 131, 512), side=26, plans=_call._MAX_PREPARED, calls=12500, rounds=2)
 SIMULATED = Scale(sizes=(24,), side=2, plans=16, calls=32, rounds=3)
 
 
@@ -223,9 +225,9 @@ def memory(backend, calls):
     figures["resident bytes"] = pages * os.sysconf("SC_PAGE_SIZE"), 8 * MIB
 
     # Plans differ in size, and which are cached depends on how the threads took turns.
-    assert len(_dispatch._prepared) == _dispatch._MAX_PREPARED
-    _dispatch._prepared.clear()
-    _shortcuts.by_hint.clear()
+    assert len(current_settings().prepared) == _call._MAX_PREPARED
+    current_settings().prepared.clear()
+    current_settings().shortcuts.clear()
     sys._clear_type_cache()  # it keeps a few thousand attribute names alive
     gc.collect()
     figures["Python blocks"] = sys.getallocatedblocks(), 200 + calls // 50
@@ -235,11 +237,11 @@ def memory(backend, calls):
 def test_results_stay_right_and_memory_stays_level(backend, monkeypatch):
     scale = SIMULATED if backend.simulated else ON_GPU
     calls = THREADS * scale.rounds * scale.calls
-    remember, plans = _dispatch._remember, itertools.count()
-    monkeypatch.setattr(_dispatch, "_remember", lambda *entry: (next(plans), remember(*entry)))
-    monkeypatch.setattr(_dispatch, "_prepared", {})
-    monkeypatch.setattr(_shortcuts, "by_hint", {})
-    monkeypatch.setattr(_dispatch, "_MAX_PREPARED", scale.plans)
+    prepare, plans = Prepared.of, itertools.count()
+    monkeypatch.setattr(Prepared, "of", lambda *call: (next(plans), prepare(*call))[1])
+    for cache in "prepared", "shortcuts", "replays":
+        monkeypatch.setattr(current_settings(), cache, {})
+    monkeypatch.setattr(_call, "_MAX_PREPARED", scale.plans)
     workers = [Worker(number, backend, scale) for number in range(THREADS)]
 
     def everyone(method):

@@ -2,7 +2,6 @@
 
 import platform
 import resource
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -152,7 +151,7 @@ RACES = (
 def test_missing_wait_gives_a_wrong_result(kind, arrangement):
     source = np.arange(1, 65, dtype=np.float32)
     for broken in (False, True):
-        parameters = (ROW, replace(ROW, address=Address(1)), RACES.index(kind), int(broken))
+        parameters = (ROW, ROW._replace(address=Address(1)), RACES.index(kind), int(broken))
         spec = kernel("broken/races", kinds=RACES)
         call = Call(spec, [source], [np.zeros_like(source)], parameters, 64, shared_bytes=272)
         assert np.array_equal(call.simulate(arrangement)[0], source[::-1]) != broken
@@ -239,12 +238,12 @@ def test_threads_that_exit_hold_nobody_up(arrangement):
     ],
 )
 def test_bad_launch_is_refused(changes, text):
-    assert text in fault_of(replace(access("read_input", 0), **changes))[1]
+    assert text in fault_of(access("read_input", 0)._replace(**changes))[1]
 
 
 def test_cluster_must_suit_kernel_and_gpu():
-    assert "__cluster_dims__" in fault_of(replace(barriers("early_exits"), cluster=1))[1]
-    assert "no clusters" in fault_of(replace(wgmma("correct"), cluster=2), arch=CudaArch.SM_80)[1]
+    assert "__cluster_dims__" in fault_of(barriers("early_exits")._replace(cluster=1))[1]
+    assert "no clusters" in fault_of(wgmma("correct")._replace(cluster=2), arch=CudaArch.SM_80)[1]
 
 
 @pytest.mark.parametrize(
@@ -263,4 +262,4 @@ def test_cluster_must_suit_kernel_and_gpu():
     ],
 )
 def test_bad_tensor_map_is_refused(changes, text):
-    assert text in fault_of(barriers("exit_during_load", replace(ROW, **changes)))[1]
+    assert text in fault_of(barriers("exit_during_load", ROW._replace(**changes)))[1]

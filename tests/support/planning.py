@@ -6,15 +6,13 @@ import re
 import shutil
 import subprocess
 import tempfile
-from unittest import mock
 
 import numpy as np
 
 import tensorcraft as tc
+from tensorcraft.core._rehearsal import dry_run
 from tensorcraft.jit import _nvrtc
 from tensorcraft.jit._render import render
-from tensorcraft.ops import _dispatch
-from tensorcraft.ops._dry_run import dry_run
 from tensorcraft.runtime._arch import DEVICES, parse_arch
 from tensorcraft.runtime._target import compile_target
 
@@ -24,7 +22,7 @@ ARCHS = tuple(map(str, tc.CudaArch))
 @contextlib.contextmanager
 def planning(arch):
     """Inside, calls on NumPy arrays only plan. Yields the list of their (distinct) plans."""
-    with mock.patch.object(_dispatch, "_prepared", {}), dry_run(parse_arch(arch, "arch")) as plans:
+    with dry_run(parse_arch(arch, "arch")) as plans:
         yield plans
 
 

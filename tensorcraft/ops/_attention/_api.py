@@ -1,13 +1,19 @@
 """The public attention calls. They only sort their arguments; the planner checks them, once."""
 
 import math
+import sys
 from typing import Any
 
-from .._dispatch import call
-from .._expression._operands import as_number
-from ._append import plan_append
+from ...core._bridge import is_compiling
+from ...core._call import call
+from ...core._expression._operands import as_number
+from ...core._op import Op
+from ...runtime._dlpack import HOST_DEVICES
+from ...runtime._libraries import is_array
+from ._append import KV_APPEND
+from ._check import UNREAD
 from ._config import AttentionConfig, AttentionVersion
-from ._planner import plan_attention
+from ._op import ATTENTION, PAGED, VARLEN
 
 Window = tuple[int | None, int | None]
 
@@ -45,8 +51,8 @@ def attention(
     inputs = {"q": q, "k": k, "v": v}
     if mask is not None:
         inputs["mask"] = mask
-    options = ("dense", causal, version, config, None)
-    return _attend(inputs, options, window, scale, softcap, return_lse, out, stream)
+    options = (causal, version, config, None, None)
+    return _attend(ATTENTION, inputs, options, window, scale, softcap, return_lse, out, stream)
 
 
 def attention_varlen(
@@ -71,13 +77,16 @@ def attention_varlen(
     """Attention within each of several sequences, packed as (tokens, heads, head size).
 
     Sequence i has the queries from `cu_seqlens_q[i]` up to `cu_seqlens_q[i + 1]`, and likewise for
-    keys. Both arrays are read on the device. The longest lengths only guide the choice of tiles.
+    keys. Both arrays are read on the device. The longest lengths only guide the choice of tiles:
+    one that is an array on the device is not read, but guessed.
     `causal=True` means bottom right, and the log-sum-exp is (heads, tokens). The other options are
     those of `attention`.
     """
     inputs = {"q": q, "k": k, "v": v, "cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
-    options = ("varlen", causal, version, config, (max_seqlen_q, max_seqlen_k))
-    return _attend(inputs, options, window, scale, softcap, return_lse, out, stream)
+    if type(max_seqlen_q) is not int or type(max_seqlen_k) is not int:
+        max_seqlen_q, max_seqlen_k = _as_hint(max_seqlen_q), _as_hint(max_seqlen_k)
+    options = (causal, version, config, max_seqlen_q, max_seqlen_k)
+    return _attend(VARLEN, inputs, options, window, scale, softcap, return_lse, out, stream)
 
 
 def attention_paged(
@@ -111,8 +120,8 @@ def attention_paged(
         "page_table": page_table,
         "lengths": lengths,
     }
-    options = ("paged", causal, version, config, None)
-    return _attend(inputs, options, window, scale, softcap, return_lse, out, stream)
+    options = (causal, version, config, None, None)
+    return _attend(PAGED, inputs, options, window, scale, softcap, return_lse, out, stream)
 
 
 def kv_append(
@@ -126,10 +135,20 @@ def kv_append(
     if k_cache is None or v_cache is None:
         raise TypeError("k_cache or v_cache is None; pass the arrays to write into")
     inputs = {"k": k, "v": v, "page_table": page_table, "lengths": lengths}
-    call(plan_append, None, inputs, (k_cache, v_cache), (), stream)
+    call(KV_APPEND, (), inputs, (k_cache, v_cache), stream=stream)
+
+
+def _as_hint(length: Any) -> Any:
+    """An integer array with no axes is read if that needs no wait. The plan checks all else."""
+    if not is_array(length) or length.shape != () or "int" not in str(length.dtype):
+        return length
+    is_traced = "torch" in sys.modules and is_compiling()
+    is_on_host = not is_traced and length.__dlpack_device__()[0] in HOST_DEVICES
+    return int(length) if is_on_host else UNREAD
 
 
 def _attend(
+    op: Op,
     inputs: dict[str, Any],
     options: tuple[Any, ...],
     window: Any,
@@ -139,14 +158,13 @@ def _attend(
     out: Any,
     stream: Any,
 ) -> Any:
-    scaling = "default"
+    numbers = {}
     if scale is not None:
-        scale = as_number(scale, "scale")
+        numbers["scale"] = scale = as_number(scale, "scale")
         if not math.isfinite(scale):
             raise ValueError(f"scale is {scale}; pass a finite number")
-        scaling = "positive" if scale > 1e-30 else "any"
     if softcap is not None:
-        softcap = as_number(softcap, "softcap")
+        numbers["softcap"] = softcap = as_number(softcap, "softcap")
         if not 1e-30 < softcap < 1e30:
             raise ValueError(f"softcap is {softcap}; pass from 1e-30 to 1e30, or None for no cap")
     if type(window) is list:
@@ -157,7 +175,6 @@ def _attend(
         outs = out if isinstance(out, tuple) else (out, None)
         if len(outs) != 2:
             raise ValueError(f"out has {len(outs)} items; pass (result, lse), or the result alone")
-    # The fields of _check.Options; a plain tuple is quicker to make.
-    options = (*options, window, scaling, softcap is not None)
-    results = call(plan_attention, options, inputs, outs, (scale or 0, softcap or 0), stream)
+    options = (*options, window, scale is None or bool(scale > 1e-30))
+    results = call(op, options, inputs, outs, numbers, stream)
     return tuple(results) if return_lse else results[0]

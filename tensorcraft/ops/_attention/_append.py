@@ -1,18 +1,18 @@
-"""Checks and plans kv_append."""
+"""The record of kv_append."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
+from ...core._builder import PlanBuilder
+from ...core._op import NoOptions, Op, Request, Result
 from ...runtime._operand import Operand
-from .._builder import PlanBuilder
 from ._check import BATCHED, PAGED, check_pages, require_axes, require_one_float, standard_view
 from ._helpers import copy_lines
 from ._problem import MAX_LENGTH
 
 
-def plan_append(builder: PlanBuilder, arrays: Mapping[str, Operand], _: None) -> None:
-    pairs = []
-    for index, (name, stored) in enumerate(zip("kv", builder.outs)):
-        assert stored is not None
+def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
+    arrays, pairs = request.arrays, []
+    for name, stored in zip("kv", results):
         new, cache = arrays[name], standard_view(stored, f"{name}_cache", PAGED)
         require_axes(new, name, BATCHED)
         require_one_float({"k": arrays["k"], name: new, f"{name}_cache": cache})
@@ -22,12 +22,11 @@ def plan_append(builder: PlanBuilder, arrays: Mapping[str, Operand], _: None) ->
                 f"{cache.shape[1]} of size {cache.shape[3]}; {name} is ({', '.join(BATCHED)}), "
                 f"and the cache ({', '.join(PAGED)})"
             )
-        builder.result(stored.shape, stored.dtype, index)
         pairs.append((new, cache))
 
     (k, k_cache), (v, v_cache) = pairs
     if k.shape[:3] != v.shape[:3] or k_cache.shape[:3] != v_cache.shape[:3]:
-        caches = " and ".join(str(x.shape) for x in builder.outs if x)
+        caches = " and ".join(str(x.shape) for x in results)
         raise ValueError(
             f"k and v have shapes {k.shape} and {v.shape}, and their caches {caches}; each pair "
             "may differ only in the head size"
@@ -38,3 +37,13 @@ def plan_append(builder: PlanBuilder, arrays: Mapping[str, Operand], _: None) ->
         )
     if check_pages(arrays, k.shape[0], k_cache) and k.size + v.size:
         copy_lines(builder, pairs, arrays["page_table"], arrays["lengths"])
+
+
+KV_APPEND = Op(
+    name="kv_append",
+    inputs=("k", "v", "page_table", "lengths"),
+    outputs=("k_cache", "v_cache"),
+    options=NoOptions,
+    infer=lambda request: [Result(out.shape, out.dtype) for out in request.outs if out],
+    plan=_plan,
+)

@@ -1,38 +1,54 @@
 """Checks the arguments of attention, and turns them into a Problem."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ...core._op import Request, Result
 from ...runtime import _dtypes as dt
 from ...runtime._operand import Operand
 from ...runtime._plan import Scalar, Word
-from .._builder import PlanBuilder
+from ...runtime._sizes import apply
+from ._config import AttentionConfig
 from ._problem import MAX_LENGTH, UNLIMITED, Form, Problem, real_of
 
 MAX_HEAD_SIZE = 256
+UNREAD = "on the device"  # stands for a longest length that could not be read without a wait
 BATCHED = ("batch", "heads", "length", "head size")
 PACKED = ("tokens", "heads", "head size")
 PAGED = ("pages", "page size", "heads", "head size")
+_KEY_AXES = {"dense": BATCHED, "varlen": PACKED, "paged": PAGED}
 
 
 class Options(NamedTuple):
-    form: Form
-    causal: Any
-    version: Any
-    config: Any
-    longest: Any  # (max_seqlen_q, max_seqlen_k)
-    window: Any
-    scaling: str  # "default", or what is known of the call's first number: "positive" or "any"
-    is_capped: bool  # by its second
+    causal: bool | str
+    version: str
+    config: AttentionConfig | None
+    max_seqlen_q: int | str | None
+    max_seqlen_k: int | str | None
+    window: tuple[int | None, ...] | None
+    has_positive_scale: bool
 
 
-def check_problem(builder: PlanBuilder, arrays: Mapping[str, Operand], options: Options) -> Problem:
-    form = options.form
+def infer_results(form: Form, request: Request) -> list[Result]:
+    q, v_name = request.arrays["q"], "v_cache" if form == "paged" else "v"
+    require_axes(q, "q", PACKED if form == "varlen" else BATCHED)
+    require_axes(request.arrays[v_name], v_name, _KEY_AXES[form])
+    shape = (*q.shape[:-1], request.arrays[v_name].shape[-1])
+    if form == "varlen":
+        results = [Result(shape, q.dtype), Result((shape[1], shape[0]), real_of(q.dtype))]
+    else:
+        # A query that is stored token by token gets such a result, whose heads merge with no copy.
+        order = (0, 2, 1, 3) if q.strides[2] > q.strides[1] > 0 else None
+        results = [Result(shape, q.dtype, order), Result(shape[:-1], real_of(q.dtype))]
+    return results[: len(request.outs)]
+
+
+def check_problem(form: Form, request: Request, results: Sequence[Operand]) -> Problem:
+    arrays, options = request.arrays, request.options
     k_name, v_name = ("k_cache", "v_cache") if form == "paged" else ("k", "v")
-    key_axes = {"dense": BATCHED, "varlen": PACKED, "paged": PAGED}[form]
     q = standard_view(arrays["q"], "q", PACKED if form == "varlen" else BATCHED)
-    k, v = (standard_view(arrays[name], name, key_axes) for name in (k_name, v_name))
+    k, v = (standard_view(arrays[name], name, _KEY_AXES[form]) for name in (k_name, v_name))
     require_one_float({"q": q, k_name: k, v_name: v})
     if k.shape[:3] != v.shape[:3]:
         raise ValueError(
@@ -43,15 +59,17 @@ def check_problem(builder: PlanBuilder, arrays: Mapping[str, Operand], options: 
 
     fields = {"dense": _dense, "varlen": _varlen, "paged": _paged}[form](arrays, q, k, options)
     rows = q.shape[2] * (q.shape[1] // k.shape[1])
-    if max(rows, fields["keys"]) > MAX_LENGTH:
+    if rows > MAX_LENGTH or fields["keys"] > MAX_LENGTH:
         raise ValueError(
             f"a key head has {rows} queries and {fields['keys']} keys, and the limit for each is "
             f"{MAX_LENGTH}; split the call"
         )
-    left, right, bottom_right = _band(options, q.shape[2], fields["keys"])
+    left, right, bottom_right = _band(form, options, q.shape[2], fields["keys"])
     real = real_of(q.dtype)
-    scale = _constant(q.shape[3] ** -0.5, real) if options.scaling == "default" else Scalar(0, real)
-    out, lse = _results(builder, form, q, v.shape[3])
+    scalars = {name: Scalar(index, real) for index, name in enumerate(request.numbers)}
+    out, lse = results[0], results[1].with_axis(-1) if len(results) > 1 else None
+    if form == "varlen":
+        out, lse = standard_view(out, "out", PACKED), lse and lse.with_axis(0)
     return Problem(
         form=form,
         q=q,
@@ -62,9 +80,9 @@ def check_problem(builder: PlanBuilder, arrays: Mapping[str, Operand], options: 
         left=left,
         right=right,
         bottom_right=bottom_right,
-        scale=scale,
-        scale_is_positive=options.scaling != "any",
-        softcap=Scalar(1, real) if options.is_capped else None,
+        scale=scalars.get("scale") or _constant(q.shape[3] ** -0.5, real),
+        scale_is_positive=options.has_positive_scale,
+        softcap=scalars.get("softcap"),
         **fields,
     )
 
@@ -166,10 +184,13 @@ def _varlen(
             f"cu_seqlens_q has {starts.size} entries and cu_seqlens_k {key_starts.size}; each "
             f"needs the start of every sequence and the end of the last, {MAX_LENGTH} at most"
         )
-    for x, length in zip("qk", options.longest):
-        if not _is_count(length):
-            raise ValueError(f"max_seqlen_{x} is {length!r}; pass a Python integer, 0 or more")
-    longest = (max(1, min(int(n), x.shape[2])) for n, x in zip(options.longest, (q, k)))
+    longest = []
+    for name, x, length in ("q", q, options.max_seqlen_q), ("k", k, options.max_seqlen_k):
+        if isinstance(length, str) and length == UNREAD:  # twice the mean is as good a guess as any
+            length = 2 * x.shape[2] // max(starts.size - 1, 1)
+        elif not _is_count(length):
+            raise ValueError(f"max_seqlen_{name} is {length!r}; pass an integer, 0 or more")
+        longest.append(apply(_within, length, x.shape[2]))
     return {
         "sequences": starts.size - 1,
         "keys": k.shape[2],
@@ -190,12 +211,12 @@ def _paged(arrays: Mapping[str, Operand], q: Operand, k: Operand, _: Options) ->
     }
 
 
-def _band(options: Options, queries: int, keys: int) -> tuple[int, int, bool]:
+def _band(form: Form, options: Options, queries: int, keys: int) -> tuple[int, int, bool]:
     """How far a query sees on each side of the diagonal, and whether that is the bottom right."""
     causal, window = options.causal, (None, None) if options.window is None else options.window
     if causal not in (False, True, "top_left", "bottom_right"):
         raise ValueError(f'causal is {causal!r}; use False, True, "top_left" or "bottom_right"')
-    if causal and not isinstance(causal, str) and options.form == "dense" and queries != keys:
+    if causal and not isinstance(causal, str) and form == "dense" and queries != keys:
         raise ValueError(
             f"causal=True is ambiguous with {queries} queries and {keys} keys; use "
             '"bottom_right" if the queries are the last tokens, or "top_left" if the first'
@@ -209,6 +230,10 @@ def _band(options: Options, queries: int, keys: int) -> tuple[int, int, bool]:
     return left, 0 if causal else right, causal != "top_left"
 
 
+def _within(length: int, tokens: int) -> int:
+    return max(1, min(int(length), tokens))
+
+
 def _is_count(value: Any) -> bool:
     # An array has __index__ too, but reading one would wait for the device.
     is_integer = hasattr(value, "__index__") and not hasattr(type(value), "__len__")
@@ -218,21 +243,3 @@ def _is_count(value: Any) -> bool:
 def _constant(value: float, dtype: dt.DType) -> Word:
     word: int = struct.unpack("<q", struct.pack("<d" if dtype.size == 8 else "<f4x", value))[0]
     return word
-
-
-def _results(
-    builder: PlanBuilder, form: Form, q: Operand, size: int
-) -> tuple[Operand, Operand | None]:
-    batch, heads, queries, _ = q.shape
-    if form == "varlen":
-        out = standard_view(builder.result((queries, heads, size), q.dtype), "out", PACKED)
-    else:
-        # A query that is stored token by token gets such a result, whose heads merge with no copy.
-        by_token = q.strides[2] > q.strides[1] > 0
-        strides = (queries * heads * size, size, heads * size, 1) if by_token else ()
-        out = builder.result((batch, heads, queries, size), q.dtype, strides=strides)
-    if len(builder.outs) == 1:
-        return out, None
-    shape = (heads, queries) if form == "varlen" else (batch, heads, queries)
-    lse = builder.result(shape, real_of(q.dtype), index=1).with_axis(-1)
-    return out, lse.with_axis(0) if form == "varlen" else lse

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 
+from ...core._builder import PlanBuilder, ceil_div, round_up
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
 from ...runtime._operand import Operand
-from ...runtime._plan import Address, Word
-from .._builder import PlanBuilder, ceil_div, round_up
+from ...runtime._plan import Address
 from ._problem import (
     Problem,
-    array_words,
-    count_words,
+    array_struct,
+    counts_struct,
     has_whole_vectors,
     index_type,
-    page_words,
+    pages_struct,
 )
 
 _THREADS = 256
@@ -31,20 +31,28 @@ def copy_lines(
     source, target = pairs[0]
     is_wide = all(has_whole_vectors(x) for pair in pairs for x in pair)
     vector = 16 // source.dtype.size if is_wide else 1
-    words: list[Word] = []
-    for x, y in pairs:
-        words += *array_words(x), *array_words(y), x.shape[3] // vector
-    words += [0] * len(words) * (2 - len(pairs))
+    copies = [
+        {"source": array_struct(x), "target": array_struct(y), "vectors": x.shape[3] // vector}
+        for x, y in pairs
+    ]
+    nothing = {"source": array_struct(None), "target": array_struct(None), "vectors": 0}
     count = sum(x.size for x, _ in pairs) // vector
-    capacity = table.shape[1] * target.shape[2] if table else 0
-    words += *page_words(table, target), *count_words(lengths), count, *source.shape[1:3], capacity
+    task = {
+        "pairs": [*copies, nothing][:2],
+        "pages": pages_struct(table, target),
+        "lengths": counts_struct(lengths),
+        "count": count,
+        "heads": source.shape[1],
+        "rows": source.shape[2],
+        "capacity": table.shape[1] * target.shape[2] if table else 0,
+    }
     types = {
         "Element": {2: "u16", 4: "u32", 8: "u64"}[source.dtype.size],
         "PageIndex": index_type(table),
         "Count": index_type(lengths),
     }
     kernel = _kernel("copy_lines", types, kVector=vector)
-    builder.launch(kernel, ceil_div(count, _THREADS), _THREADS, [tuple(words)])
+    builder.launch(kernel, ceil_div(count, _THREADS), _THREADS, [task])
 
 
 def aligned_copy(builder: PlanBuilder, x: Operand) -> Operand:
@@ -62,7 +70,15 @@ def mask_bits(builder: PlanBuilder, mask: Operand, block_n: int) -> Operand:
     lines, steps = mask.compact().shape[:3], ceil_div(keys, block_n)
     words = builder.scratch((*lines, 4 * steps), dt.INT32)
     count = math.prod(lines) * steps
-    task = (*array_words(mask), Address.of(words), count, *lines[1:], steps, keys)
+    task = {
+        "mask": array_struct(mask),
+        "words": Address.of(words),
+        "count": count,
+        "heads": lines[1],
+        "rows": lines[2],
+        "steps": steps,
+        "keys": keys,
+    }
     kernel = _kernel("mask_bits", {}, kBlockN=block_n)
     builder.launch(kernel, ceil_div(count, _THREADS), _THREADS, [task])
     return words.broadcast_to((*mask.shape[:3], 4 * steps), "the mask's bits")
@@ -70,7 +86,7 @@ def mask_bits(builder: PlanBuilder, mask: Operand, block_n: int) -> Operand:
 
 def cleared_tickets(builder: PlanBuilder) -> Address:
     tickets = Address.of(builder.scratch((1,), dt.INT32))
-    builder.launch(_kernel("clear_tickets", {}), 1, 1, [tickets])
+    builder.launch(_kernel("clear_tickets", {}), 1, 1, [{"tickets": tickets}])
     return tickets
 
 
@@ -78,12 +94,20 @@ def merge(builder: PlanBuilder, problem: Problem, sums: Operand, totals: Operand
     """Makes the results from `sums`, (splits, batch, heads, queries, padded size)."""
     splits, batch, heads, queries, padded = sums.shape
     rows, column_tiles = batch * heads * queries, padded // 32
-    task = (
-        *(Address.of(sums), Address.of(totals)),
-        *(*array_words(problem.out), *array_words(problem.lse)),
-        *(*count_words(problem.query_starts), problem.sequences),
-        *(splits, rows, heads, queries, problem.out.shape[3], column_tiles),
-    )
+    task = {
+        "sums": Address.of(sums),
+        "totals": Address.of(totals),
+        "out": array_struct(problem.out),
+        "lse": array_struct(problem.lse),
+        "query_starts": counts_struct(problem.query_starts),
+        "sequences": problem.sequences,
+        "splits": splits,
+        "rows": rows,
+        "heads": heads,
+        "queries": queries,
+        "value_size": problem.out.shape[3],
+        "column_tiles": column_tiles,
+    }
     types = {"Element": problem.dtype.cpp, "Count": index_type(problem.query_starts)}
     threads = 32 * min(ceil_div(splits, _SPLITS_PER_WARP), 16)
     builder.launch(_kernel("merge", types), rows * column_tiles, threads, [task])

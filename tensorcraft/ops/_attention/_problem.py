@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from ...core._builder import Struct, round_up
 from ...runtime import _dtypes as dt
 from ...runtime._operand import Operand
 from ...runtime._plan import Address, Word
-from .._builder import round_up
 
 Form = Literal["dense", "varlen", "paged"]
 
@@ -81,21 +81,23 @@ def has_whole_vectors(x: Operand) -> bool:
     return has_aligned_lines(x) and x.shape[-1] * x.dtype.size % 16 == 0
 
 
-# The words of the structs in kernels/attention/problem.cuh. An absent array is a null pointer.
+# The structs of kernels/attention/problem.cuh. An absent array is a null pointer.
 
 
-def array_words(x: Operand | None) -> tuple[Word, ...]:
-    return (0,) * 5 if x is None else (Address.of(x), *x.strides)
+def array_struct(x: Operand | None) -> Struct:
+    fields = "data", "batch_stride", "head_stride", "row_stride", "column_stride"
+    return dict(zip(fields, (Address.of(x), *x.strides) if x else (0,) * 5))
 
 
-def count_words(x: Operand | None) -> tuple[Word, ...]:
-    return (0, 0) if x is None else (Address.of(x), *x.strides)
+def counts_struct(x: Operand | None) -> Struct:
+    return {"data": Address.of(x) if x else 0, "stride": x.strides[0] if x else 0}
 
 
-def page_words(table: Operand | None, cache: Operand) -> tuple[Word, ...]:
+def pages_struct(table: Operand | None, cache: Operand) -> Struct:
+    fields = "table", "sequence_stride", "entry_stride", "size", "count"
     if table is None:
-        return (0,) * 5
-    return Address.of(table), *table.strides, cache.shape[2], cache.shape[0]
+        return dict.fromkeys(fields, 0)
+    return dict(zip(fields, (Address.of(table), *table.strides, cache.shape[2], cache.shape[0])))
 
 
 def index_type(x: Operand | None) -> str:

@@ -5,11 +5,12 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from ...core._builder import round_up
+from ...core._config import require_multiple
+from ...core._footprint import Footprint
+from ...core._select import Unsupported
 from ...runtime._arch import Device
 from ...runtime._errors import ConfigError
-from .._builder import round_up
-from .._config import require_multiple
-from .._footprint import Footprint
 from ._problem import Problem, has_aligned_lines
 
 _COMMON_FIELDS = ("block_m", "block_n", "split_kv", "section_heads", "lazy_rescale")
@@ -98,12 +99,13 @@ class Mma(Version):
 
     def presets(self, problem: Problem, device: Device) -> Sequence[dict[str, Any]]:
         if not device.features.has_mma:
-            raise ConfigError(f'{self.name} needs sm_80, not {device.arch}; use version="auto"')
+            raise Unsupported(f"{self.name} needs sm_80, not {device.arch}")
         _require_16_bits(self.name, problem)
         if problem.form == "paged" and not all(map(has_aligned_lines, (problem.k, problem.v))):
-            raise ConfigError(
+            raise Unsupported(
                 f"{self.name} needs each head in the caches to be contiguous and to start on 16 "
-                'bytes; use version="auto", or pad the heads'
+                "bytes",
+                "pad the heads",
             )
         return [{"block_m": m, "block_n": n} for m, n in self._shapes(problem)]
 
@@ -177,10 +179,10 @@ class Wgmma(Version):
 
     def presets(self, problem: Problem, device: Device) -> Sequence[dict[str, Any]]:
         if not device.features.has_wgmma:
-            raise ConfigError(f'wgmma needs sm_90 exactly, not {device.arch}; use version="auto"')
+            raise Unsupported(f"wgmma needs sm_90 exactly, not {device.arch}")
         _require_16_bits(self.name, problem)
         if problem.form == "paged":
-            raise ConfigError('wgmma cannot read a paged cache; use version="auto"')
+            raise Unsupported("wgmma cannot read a paged cache")
         # For each height, the widest step that leaves registers to spare and fits shared memory.
         presets = []
         for m in (128, 192, 64) if sum(problem.padded_sizes) <= 192 else (128, 64):
@@ -279,9 +281,7 @@ def _warp_cycles(tiling: Tiling, problem: Problem, rate: float, blocks: int) -> 
 
 def _require_16_bits(name: str, problem: Problem) -> None:
     if problem.dtype.size != 2:
-        raise ConfigError(
-            f'{name} needs float16 or bfloat16, not {problem.dtype}; use version="auto"'
-        )
+        raise Unsupported(f"{name} needs float16 or bfloat16, not {problem.dtype}")
 
 
 def _require_tile(tiling: Tiling, rows: int, keys: int, most: tuple[int, int]) -> None:

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...runtime._plan import Number
-from .._dispatch import call
+from ...core._call import NO_NUMBERS, call
 from .._epilogue import Epilogue
 from .._gemm._config import GemmConfig
 from ._config import ConvVersion, DirectConvConfig
-from ._planner import plan_convolution
+from ._op import CONV2D
 
 
 def conv2d(
@@ -48,22 +47,17 @@ def conv2d(
     if bias is not None:
         inputs["bias"] = bias
     expression = None
-    numbers: tuple[Number, ...] = ()
-    kinds: tuple[tuple[str, bool], ...] = ()
+    numbers = NO_NUMBERS
     if epilogue is not None:
         if not isinstance(epilogue, Epilogue):
             raise TypeError(f"epilogue is a {type(epilogue).__name__}; pass a tc.Epilogue")
-        expression = epilogue._expression
+        expression, numbers = epilogue._expression.text, epilogue._numbers
         inputs |= epilogue._arrays
-        numbers = tuple(epilogue._numbers.values())
-        kinds = tuple([(name, type(n) is int) for name, n in epilogue._numbers.items()])
-    # The fields of _check.Options; a plain tuple is quicker to make.
     options = (
         tuple(stride) if type(stride) is list else stride,
         tuple(padding) if type(padding) is list else padding,
         tuple(dilation) if type(dilation) is list else dilation,
         groups,
-        kinds,
         activation,
         expression,
         out_dtype,
@@ -71,4 +65,4 @@ def conv2d(
         version,
         config,
     )
-    return call(plan_convolution, options, inputs, (out,), numbers, stream)[0]
+    return call(CONV2D, options, inputs, (out,), numbers, stream)[0]

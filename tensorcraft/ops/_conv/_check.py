@@ -1,16 +1,17 @@
 """Checks a convolution's arguments, and states it as a Convolution."""
 
 import operator
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ...core._builder import PlanBuilder
+from ...core._fusion import Output
+from ...core._op import DTypeLike, Request, Result
 from ...runtime import _dtypes as dt
 from ...runtime._operand import Operand
-from .._builder import PlanBuilder
 from .._epilogue import PREFIX
-from .._expression._parse import Expression
-from .._fusion import Output
 from .._gemm._check import allows_tf32, fused_stages, result_dtype, sum_dtype
+from .._gemm._config import GemmConfig
+from ._config import DirectConvConfig
 from ._problem import Axis, Convolution, has_channels_last
 
 _MAX_OPTION = 2**31 - 1
@@ -18,37 +19,36 @@ _CHANNELS_LAST = (0, 2, 3, 1)
 
 
 class Options(NamedTuple):
-    stride: Any
-    padding: Any
-    dilation: Any
-    groups: Any
-    numbers: tuple[tuple[str, bool], ...]  # name, and whether it is an int
-    activation: Any
-    epilogue: Expression | None
-    out_dtype: Any
-    precision: Any
-    version: Any
-    config: Any
+    stride: int | tuple[int, ...]
+    padding: int | tuple[int, ...] | str
+    dilation: int | tuple[int, ...]
+    groups: int
+    activation: str | None
+    epilogue: str | None
+    out_dtype: DTypeLike | None
+    precision: str | None
+    version: str
+    config: GemmConfig | DirectConvConfig | None
 
 
-def check_convolution(
-    builder: PlanBuilder, given: Mapping[str, Operand], options: Options
-) -> Convolution:
-    x, weight = given["x"], given["weight"]
-    groups = _integer(options.groups, "groups", least=1)
-    _check_operands(x, weight, groups)
+def infer_convolution(request: Request) -> list[Result]:
+    x, weight, options = request.arrays["x"], request.arrays["weight"], request.options
+    _check_operands(x, weight, _integer(options.groups, "groups", least=1))
     down, across = _axes(x, weight, options)
+    shape = (*x.shape[:-3], weight.shape[0], down.outputs, across.outputs)
+    is_last = has_channels_last(x if x.ndim == 4 else x.with_axis(0))
+    order = (*range(x.ndim - 3), -2, -1, -3) if is_last else None
+    return [Result(shape, result_dtype(x.dtype, request.outs[0], options.out_dtype), order)]
+
+
+def check_convolution(builder: PlanBuilder, request: Request, out: Operand) -> Convolution:
+    given, numbers, _, options = request
+    x, weight, shape = given["x"], given["weight"], out.shape
+    groups = operator.index(options.groups)
+    down, across = map(_without_idle_steps, _axes(x, weight, options))
 
     def batched(array: Operand) -> Operand:
         return array if x.ndim == 4 else array.with_axis(0)
-
-    shape = (*x.shape[:-3], weight.shape[0], down.outputs, across.outputs)
-    strides: tuple[int, ...] = ()
-    if has_channels_last(batched(x)):
-        row = shape[-3] * across.outputs
-        strides = (row * down.outputs, 1, row, shape[-3])[-x.ndim :]
-    dtype = result_dtype(x.dtype, builder.outs[0], options.out_dtype)
-    out = builder.result(shape, dtype, strides=strides)
 
     arrays = {}
     for name, array in given.items():
@@ -62,9 +62,8 @@ def check_convolution(
         elif name.startswith(PREFIX):
             arrays[name] = array.broadcast_to(shape, name)
             builder.allow_in_place(array, out)
-    names = {*arrays, *dict(options.numbers)}
-    stages = fused_stages(names, False, options.activation, options.epilogue)
-    output = Output(out, sum_dtype(x.dtype), stages, tuple(arrays.items()), options.numbers)
+    stages = fused_stages([*arrays, *numbers], False, options.activation, options.epilogue)
+    output = Output(out, sum_dtype(x.dtype), stages, tuple(arrays.items()), tuple(numbers.items()))
     output = output.mapped(lambda array: batched(array).permuted(_CHANNELS_LAST))
     tf32 = allows_tf32(x.dtype, options.precision)
     return Convolution(batched(x), weight, groups, down, across, output, tf32)
@@ -122,7 +121,7 @@ def _axes(x: Operand, weight: Operand, options: Options) -> tuple[Axis, Axis]:
             f"{across.reach} pixels, but the {down.inputs} x {across.inputs} input has "
             f"{down.padded} x {across.padded} with its padding; pad more, or use a smaller filter"
         )
-    return _without_idle_steps(down), _without_idle_steps(across)
+    return down, across
 
 
 def _without_idle_steps(axis: Axis) -> Axis:

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from .._config import PartialConfig, Version
+from ...core._config import PartialConfig, Version
 
 
 class ConvVersion(Version):

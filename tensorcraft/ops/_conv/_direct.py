@@ -3,23 +3,24 @@
 import itertools
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
+from ...core._builder import PlanBuilder, ceil_div
+from ...core._copy import copy_into
+from ...core._footprint import REGISTERS_PER_SM
+from ...core._select import Choice, Unsupported, Variant
+from ...core._structs import space
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
 from ...runtime._arch import Device
 from ...runtime._errors import ConfigError
-from .._builder import PlanBuilder, ceil_div
-from .._copy import copy_into
-from .._footprint import REGISTERS_PER_SM
 from .._gemm._cost import MEMORY_LATENCY
 from ._config import DirectConvConfig
 from ._problem import (
     LAUNCH_MICROSECONDS,
     MAX_INDEX,
-    Candidate,
     Convolution,
     has_channels_last,
-    space_words,
 )
 
 _THREADS = 128
@@ -103,27 +104,29 @@ class _Strip:
                 f"filters is {self.filters}; use 1, 2, 4 or 8, and one that divides {shared}"
             )
         if self.registers > _MAX_REGISTERS:
-            raise ConfigError(
+            raise Unsupported(
                 f"direct needs about {self.registers} registers for {self.filters} filter(s) of "
                 f"shape {conv.filters.shape[1:]} and {self.columns} column(s), and the limit is "
-                f'{_MAX_REGISTERS}; use fewer of either, or version="auto"'
+                f"{_MAX_REGISTERS}",
+                "fewer of either",
             )
         if self.width > _MAX_WIDTH:
-            raise ConfigError(
+            raise Unsupported(
                 f"{self.columns} column(s) of results take {self.width} of inputs, and direct's "
-                f'limit is {_MAX_WIDTH}; use fewer, or version="auto"'
+                f"limit is {_MAX_WIDTH}",
+                "fewer",
             )
-        largest = max(
+        counts = (
             math.prod(self.lengths),
             *conv.images.shape,
             conv.filters.shape[0],
             conv.y.padded + (self.rows + 1) * conv.y.stride * conv.y.dilation,
             conv.x.padded + self.width * conv.x.dilation,
         )
-        if largest > MAX_INDEX // 2:
-            raise ConfigError(
-                f"direct would count threads or pixels up to {largest}, and its limit is "
-                f'{MAX_INDEX // 2}; use version="auto"'
+        if any(count > MAX_INDEX // 2 for count in counts):
+            raise Unsupported(
+                f"direct would count threads or pixels up to {max(counts)}, and its limit is "
+                f"{MAX_INDEX // 2}"
             )
 
     def microseconds(self, device: Device) -> float:
@@ -182,15 +185,17 @@ class _Strip:
             constants=tuple(constants.items()),
         )
         images, out = conv.images, conv.output.out
-        steps = images.strides[3] * images.dtype.size, out.strides[2] * out.dtype.size
+        strips = {
+            "threads": space(self.lengths, 32),
+            "rows": self.rows,
+            "input_step_bytes": conv.x.dilation * images.strides[3] * images.dtype.size,
+            "result_step_bytes": conv.x.dilation * out.strides[2] * out.dtype.size,
+        }
         builder.launch(
             kernel,
             ceil_div(math.prod(self.lengths), _THREADS),
             _THREADS,
-            (
-                conv.words(),
-                (*space_words(self.lengths, 32), self.rows, *(conv.x.dilation * s for s in steps)),
-            ),
+            (conv.struct(), strips),
             version="direct",
             config=DirectConvConfig(
                 filters=self.filters,
@@ -201,27 +206,34 @@ class _Strip:
         )
 
 
-def direct_candidates(
-    conv: Convolution, device: Device, config: DirectConvConfig
-) -> list[Candidate]:
-    """Raises ConfigError if there are none."""
-    height = ceil_div(conv.y.outputs, conv.y.dilation)
-    shares = itertools.product(
-        [config.filters] if config.filters else _FILTERS,
-        [config.columns] if config.columns else _COLUMNS,
-        [config.rows] if config.rows else sorted({ceil_div(height, 2**i) for i in range(12)}),
-        (False, True) if config.transpose_weight is None else (config.transpose_weight,),
-    )
-    candidates, errors = [], []
-    for share in shares:
-        strip = _Strip(conv, *share)
-        try:
-            strip.check()
-        except ConfigError as error:
-            errors.append(error)
-        else:
-            workspace = conv.filters.size * conv.filters.dtype.size * strip.transpose_weight
-            candidates.append(Candidate(strip.microseconds(device), workspace, strip.add_launches))
-    if not candidates:
-        raise errors[0]
-    return candidates
+class Direct(Variant):
+    name = "direct"
+    config_type = DirectConvConfig
+
+    def choices(self, task: Any, device: Device, given: dict[str, Any]) -> list[Choice]:
+        conv: Convolution = task.conv
+        height = ceil_div(conv.y.outputs, conv.y.dilation)
+        usual: dict[str, Any] = {
+            "filters": _FILTERS,
+            "columns": _COLUMNS,
+            "rows": sorted({ceil_div(height, 2**i) for i in range(12)}),
+            "transpose_weight": (False, True),
+        }
+        choices, errors = [], []
+        for share in itertools.product(*([given[n]] if n in given else usual[n] for n in usual)):
+            strip = _Strip(conv, *share)
+            try:
+                strip.check()
+            except ConfigError as error:
+                errors.append(error)
+            else:
+                workspace = conv.filters.size * conv.filters.dtype.size * strip.transpose_weight
+                choices.append(Choice(self, share, strip.microseconds(device), workspace))
+        if not choices:
+            raise errors[0]
+        return choices
+
+    def add_launches(self, builder: PlanBuilder, task: Any, tiling: Any) -> None:
+        strip = _Strip(task.conv, *tiling)
+        strip.check()
+        strip.add_launches(builder)

@@ -1,14 +1,13 @@
-"""A checked convolution in the kernels' terms, and what the planner may do about one."""
+"""A checked convolution in the kernels' terms."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...core._builder import Struct
+from ...core._fusion import Output
+from ...core._structs import length
 from ...runtime._operand import Operand
-from ...runtime._plan import Address, Word
-from .._builder import PlanBuilder, length_words
-from .._fusion import Output
+from ...runtime._plan import Address
 
 LAUNCH_MICROSECONDS = 2.0  # each further launch, on an H100
 MAX_INDEX = 2**31 - 2**20  # of kernels that count in 32 bits; leaves room for a tile's overhang
@@ -37,10 +36,16 @@ class Axis(NamedTuple):
     def outputs(self) -> int:
         return (self.padded - self.reach) // self.stride + 1
 
-    def words(self) -> tuple[int, ...]:
+    def struct(self) -> Struct:
         """A conv::Axis."""
-        lengths = (*length_words(self.outputs), *length_words(self.taps))
-        return (self.inputs, *lengths, self.stride, self.before, self.dilation)
+        return {
+            "inputs": self.inputs,
+            "outputs": length(self.outputs),
+            "taps": length(self.taps),
+            "stride": self.stride,
+            "padding": self.before,
+            "dilation": self.dilation,
+        }
 
 
 @dataclass(frozen=True)
@@ -78,35 +83,23 @@ class Convolution:
         """Whether each pixel of the result is made from the same pixel of the input alone."""
         return all(axis == Axis(axis.inputs) for axis in (self.y, self.x))
 
-    def words(self) -> tuple[Word, ...]:
+    def struct(self) -> Struct:
         """A conv::Convolution."""
-        return (
-            *stack_words(self.images),
-            *stack_words(self.filters),
-            self.group_channels,
-            *length_words(self.group_filters),
-            *self.y.words(),
-            *self.x.words(),
-            *self.output.words(),
-        )
+        return {
+            "images": stack_struct(self.images),
+            "filters": stack_struct(self.filters),
+            "group_channels": self.group_channels,
+            "group_filters": length(self.group_filters),
+            "y": self.y.struct(),
+            "x": self.x.struct(),
+            "output": self.output.struct(),
+        }
 
 
-class Candidate(NamedTuple):
-    """One way to compute a convolution."""
-
-    microseconds: float  # an estimate
-    workspace_bytes: int
-    add_launches: Callable[[PlanBuilder], None]
-
-
-def stack_words(stack: Operand) -> tuple[Word, ...]:
+def stack_struct(stack: Operand) -> Struct:
     """A conv::Stack."""
-    return (Address.of(stack), *stack.strides)
-
-
-def space_words(lengths: tuple[int, ...], bits: int) -> tuple[int, ...]:
-    """A tc::Space, for indices of that many bits."""
-    return (math.prod(lengths), *(word for n in lengths for word in length_words(n, bits)))
+    fields = "data", "stride", "channel_stride", "y_stride", "x_stride"
+    return dict(zip(fields, (Address.of(stack), *stack.strides)))
 
 
 def has_channels_last(images: Operand) -> bool:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
+from ...core._builder import Struct
+from ...core._structs import axes, length
 from ...runtime._operand import Operand, merge_axes
-from ...runtime._plan import Word
-from .._builder import length_words
 from .._gemm._problem import Problem, Side
 from ._problem import Convolution
 
@@ -33,16 +33,19 @@ class Patches(Side):
         touched = min(conv.images.size, conv.pixels * conv.taps * conv.images.shape[1])
         return touched * self.dtype.size
 
-    def words(self) -> tuple[Word, ...]:
+    def struct(self) -> Struct:
         images, conv = self.conv.images, self.conv
-        return (
-            *super().words(),
-            *self.pixels.strides[:-2],
-            *(images.shape[0], images.strides[0], *images.strides[2:]),
-            *length_words(self.values.shape[-1] // conv.taps),
-            *conv.y.words(),
-            *conv.x.words(),
-        )
+        return {
+            **super().struct(),
+            "pixel_strides": axes(self.pixels.strides[:-2]),
+            "images": images.shape[0],
+            "image_stride": images.strides[0],
+            "y_stride": images.strides[2],
+            "x_stride": images.strides[3],
+            "tap_length": length(self.values.shape[-1] // conv.taps),
+            "y": conv.y.struct(),
+            "x": conv.x.struct(),
+        }
 
 
 def pointwise_product(conv: Convolution) -> Problem:
@@ -68,9 +71,9 @@ def implicit_product(conv: Convolution, tap_length: int) -> Problem:
 
 def _grouped(array: Operand, groups: int) -> Operand:
     """With its last axis cut into (group, rest)."""
-    length, stride = array.shape[-1] // groups, array.strides[-1]
+    rest, stride = array.shape[-1] // groups, array.strides[-1]
     return array.view(
-        (*array.shape[:-1], groups, length), (*array.strides[:-1], length * stride, stride)
+        (*array.shape[:-1], groups, rest), (*array.strides[:-1], rest * stride, stride)
     )
 
 

@@ -1,22 +1,21 @@
 """GEMM's rungs, with a loader that gathers patches."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
+from ...core._builder import round_up
+from ...core._config import require_multiple
+from ...core._select import Unsupported
+from ...core._tma import panel_bytes
 from ...runtime._arch import Device
-from ...runtime._errors import ConfigError
 from ...runtime._operand import Operand
 from ...runtime._plan import Address, PixelWalk, TensorMap
-from .._builder import round_up
-from .._config import require_multiple
 from .._gemm._fma_rungs import DoubleBuffer, Tiled
 from .._gemm._problem import Problem, Side
 from .._gemm._route import Route
 from .._gemm._rung import Access, Loader, Rung, Setup, Tiling
 from .._gemm._warp_rungs import Mma, TensorCore
 from .._gemm._wgmma_rung import Wgmma
-from .._tma import panel_bytes
 from ._problem import MAX_INDEX, Axis, Convolution
 from ._product import Patches
 
@@ -32,18 +31,16 @@ class _Implicit(Rung):
     def route(self, problem: Problem, device: Device) -> Route:
         route = super().route(problem, device)  # type: ignore[safe-super]
         if route.converts:  # the converted copy would be larger than the workspace may be
-            raise ConfigError(
-                f"{self.version} cannot convolve {problem.a.dtype} on {device.arch}; use "
-                'version="auto" or precision="tf32"'
-            )
+            reason = f"{self.version} cannot convolve {problem.a.dtype} on {device.arch}"
+            raise Unsupported(reason, 'precision="tf32"')
         conv = _patches(problem).conv
-        largest = max(conv.pixels, problem.k, conv.y.padded, conv.x.padded, *conv.images.shape)
-        largest = max(largest, conv.filters.shape[0])
-        if largest > MAX_INDEX:
-            raise ConfigError(
-                f"{self.version} would count pixels, channels or a filter's weights up to "
-                f'{largest}, and its limit is {MAX_INDEX}; use version="auto"'
-            )
+        counts = conv.pixels, problem.k, conv.y.padded, conv.x.padded, *conv.images.shape
+        for count in (*counts, conv.filters.shape[0]):
+            if count > MAX_INDEX:
+                raise Unsupported(
+                    f"{self.version} would count pixels, channels or a filter's weights up to "
+                    f"{count}, and its limit is {MAX_INDEX}"
+                )
         return route
 
     def access(self, side: Side, block: int, tiling: Tiling, route: Route) -> Access:
@@ -95,11 +92,10 @@ class Im2col(_Implicit, Wgmma):
         for axis in conv.y, conv.x:
             fits = axis.stride <= _MAX_STRIDE and axis.reach <= _MAX_REACH
             if not (fits and all(corner in _CORNERS for corner in _corners(axis))):
-                raise ConfigError(
+                raise Unsupported(
                     f"wgmma cannot take stride {axis.stride} and padding {axis.before} with a "
                     f"filter that spans {axis.reach} pixels: TMA's limits are a stride of "
-                    f"{_MAX_STRIDE}, padding of 127, and a span of 129 plus the padding; use "
-                    'version="auto"'
+                    f"{_MAX_STRIDE}, padding of 127, and a span of 129 plus the padding"
                 )
         return route
 
@@ -107,9 +103,9 @@ class Im2col(_Implicit, Wgmma):
         super().check(setup, problem, device)
         conv, block_k = _patches(problem).conv, setup.tiling.block_k
         if conv.groups > 1 and conv.group_channels % block_k:
-            raise ConfigError(
+            raise Unsupported(
                 f"wgmma needs block_k, {block_k}, to divide a group's channels, or a step would "
-                'read those of the next group; use version="auto"'
+                "read those of the next group"
             )
 
     def map_sides(self, setup: Setup, problem: Problem) -> tuple[tuple[Side, Any], ...]:
@@ -132,7 +128,7 @@ class Im2col(_Implicit, Wgmma):
         pixel_axes = [(images.shape[i], images.strides[i]) for i in (3, 2, 0)]
         (left, right), (top, bottom) = _corners(conv.x), _corners(conv.y)
         walk = PixelWalk((left, top), (right, bottom), (conv.x.stride, conv.y.stride))
-        image_map = replace(describe(images, pixel_axes, pixel_box), walk=walk)
+        image_map = describe(images, pixel_axes, pixel_box)._replace(walk=walk)
         tap_stride = filters.strides[3 if conv.x.taps > 1 else 2]
         filter_axes = [(filters.shape[0], filters.strides[0]), (conv.taps, tap_stride)]
         filter_map = describe(filters, filter_axes, filter_box, 1)
@@ -143,9 +139,7 @@ class Im2col(_Implicit, Wgmma):
         return ((patches, image_map), (Side(matrix), filter_map))[::order]
 
 
-IMPLICIT_RUNGS: dict[str, Rung] = {
-    rung.version: rung for rung in (Im2col(), _Mma(), _TensorCore(), _DoubleBuffer(), _Tiled())
-}
+IMPLICIT_RUNGS = Im2col(), _Mma(), _TensorCore(), _DoubleBuffer(), _Tiled()
 
 
 def im2col_block_k(conv: Convolution) -> int:

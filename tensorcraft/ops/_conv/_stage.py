@@ -10,12 +10,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from ...core._builder import PlanBuilder, ceil_div, round_up
+from ...core._copy import copy_into
+from ...core._structs import space
 from ...jit._render import KernelSpec
 from ...runtime._operand import ALIGNMENT, Operand
 from ...runtime._plan import Address
-from .._builder import PlanBuilder, ceil_div, round_up
-from .._copy import copy_into
-from ._problem import MAX_INDEX, Axis, Convolution, space_words, stack_words
+from ._problem import MAX_INDEX, Axis, Convolution, stack_struct
 
 _THREADS = 256
 _MAX_FOLDED_BYTES = 31  # of a pixel; wgmma takes 32 bytes of K at a time
@@ -93,11 +94,13 @@ def add_copy(builder: PlanBuilder, copy: Copy) -> Operand:
     kernel = KernelSpec.of(
         "conv2d_pad.cu.j2", "conv2d_pad", element=source.dtype.cpp, index=f"i{bits}", vector=vector
     )
-    padding = (
-        *stack_words(source),
-        *(source.shape[3], source.shape[1] // copy.groups, copy.left),
-        *space_words(lengths, bits),
-        Address.of(target),
-    )
+    padding = {
+        "source": stack_struct(source),
+        "width": source.shape[3],
+        "group_channels": source.shape[1] // copy.groups,
+        "left": copy.left,
+        "vectors": space(lengths, bits),
+        "target": Address.of(target),
+    }
     builder.launch(kernel, ceil_div(math.prod(lengths), _THREADS), _THREADS, [padding])
     return target

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .._dispatch import call
-from .._expression._operands import as_number, split_operands
-from ._plan import plan_expression
+from ...core._call import NO_NUMBERS, call
+from ...core._expression._operands import as_number, split_operands
+from ._op import ELEMENTWISE
 
 _GELU_FORMS = {"none": "gelu(x)", "tanh": "gelu_tanh(x)"}
 
@@ -34,24 +34,22 @@ def _evaluate(text: str, operands: dict[str, Any], out: Any, out_dtype: Any, str
     for operand in operands.values():
         has_numbers = has_numbers or not hasattr(type(operand), "__dlpack__")
     if not has_numbers:
-        return call(plan_expression, (text, (), out_dtype), operands, (out,), (), stream)[0]
+        return call(ELEMENTWISE, (text, out_dtype), operands, (out,), NO_NUMBERS, stream)[0]
     arrays, numbers = split_operands(operands)
     if not arrays:
         raise TypeError(f"{text!r} has no array among its operands; pass at least one")
-    scalars = tuple([(name, type(number) is float) for name, number in numbers.items()])
-    options = (text, scalars, out_dtype)
-    return call(plan_expression, options, arrays, (out,), tuple(numbers.values()), stream)[0]
+    return call(ELEMENTWISE, (text, out_dtype), arrays, (out,), numbers, stream)[0]
 
 
 # These two spare the commonest calls the search for numbers among the operands.
 def _unary(text: str, x: Any, out: Any, out_dtype: Any, stream: Any) -> Any:
-    return call(plan_expression, (text, (), out_dtype), {"x": x}, (out,), (), stream)[0]
+    return call(ELEMENTWISE, (text, out_dtype), {"x": x}, (out,), NO_NUMBERS, stream)[0]
 
 
 def _binary(text: str, a: Any, b: Any, out: Any, out_dtype: Any, stream: Any) -> Any:
     operands = {"a": a, "b": b}
     if type(a) is type(b) and hasattr(type(a), "__dlpack__"):
-        return call(plan_expression, (text, (), out_dtype), operands, (out,), (), stream)[0]
+        return call(ELEMENTWISE, (text, out_dtype), operands, (out,), NO_NUMBERS, stream)[0]
     return _evaluate(text, operands, out, out_dtype, stream)
 
 

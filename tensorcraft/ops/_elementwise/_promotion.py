@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from ...core._expression._emit import kind_of
+from ...core._expression._functions import Kind
 from ...runtime._dtypes import BOOL, FLOAT32, FP8, INT64, DType, names
 from ...runtime._operand import Operand
-from .._expression._emit import kind_of
-from .._expression._functions import Kind
 
 
 def result_dtype(kind: Kind, arrays: Sequence[Operand]) -> DType:

@@ -1,16 +1,19 @@
 """tc.rope."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from ...core._builder import PlanBuilder, Struct, ceil_div
+from ...core._call import NO_NUMBERS, call
+from ...core._memory_order import memory_order, order_like
+from ...core._op import Array, Gradient, Op, Request, Result, Saved
+from ...core._structs import axes
 from ...jit._render import KernelSpec
 from ...runtime._dtypes import FLOATS, INT32, INT64, names
 from ...runtime._operand import ALIGNMENT, Operand
-from ...runtime._plan import Address, Word
-from .._builder import PlanBuilder, ceil_div
-from .._dispatch import call
-from ._layout import memory_order, strides_like
+from ...runtime._plan import Address
+from ._evaluate import evaluate
 
 _THREADS = 128  # H100, 4x32x4096x128 bf16: 0.99 of a copy, and 0.97 with 256
 
@@ -34,10 +37,20 @@ def rope(
     inputs = {"x": x, "cos": cos, "sin": sin}
     if positions is not None:
         inputs["positions"] = positions
-    return call(plan_rope, bool(interleaved), inputs, (out,), (), stream)[0]
+    return call(ROPE, (bool(interleaved),), inputs, (out,), NO_NUMBERS, stream)[0]
 
 
-def plan_rope(builder: PlanBuilder, operands: Mapping[str, Operand], interleaved: bool) -> None:
+class Options(NamedTuple):
+    interleaved: bool
+
+
+def _infer(request: Request) -> list[Result]:
+    x = request.arrays["x"]
+    return [Result(x.shape, x.dtype, order_like([x]))]
+
+
+def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
+    operands, (out,) = request.arrays, results
     x, cos, sin = operands["x"], operands["cos"], operands["sin"]
     _check(x, cos, sin)
     batches, _, tokens, size = x.shape
@@ -51,7 +64,6 @@ def plan_rope(builder: PlanBuilder, operands: Mapping[str, Operand], interleaved
         raise ValueError(
             f"x has {tokens} tokens, but cos and sin have {table_length} rows; pass longer tables"
         )
-    out = builder.result(x.shape, x.dtype, strides=strides_like([x]))
     builder.allow_in_place(x, out)
     if out.size == 0:
         return
@@ -66,20 +78,33 @@ def plan_rope(builder: PlanBuilder, operands: Mapping[str, Operand], interleaved
         angle=cos.dtype.cpp,
         position=positions.dtype.cpp if positions else "void",
         width=width,
-        interleaved=interleaved,
+        interleaved=request.options.interleaved,
         threads=_THREADS,
     )
     order = [axis for axis in memory_order(out) if axis != 3]
     work = (*(x.shape[axis] for axis in order), (size - pairs) // width)
-    problem: list[Word] = []
-    for array in (x, out):
-        problem += Address.of(array), *(array.strides[axis] for axis in (*order, 3))
-    for table in (cos, sin):
-        problem += Address.of(table), *table.strides
+
+    def heads(array: Operand) -> Struct:
+        strides = axes([array.strides[axis] for axis in order])
+        return {"data": Address.of(array), "strides": strides, "channel_stride": array.strides[3]}
+
+    def table(array: Operand) -> Struct:
+        position, pair = array.strides
+        return {"data": Address.of(array), "position_stride": position, "pair_stride": pair}
+
     token_strides = positions.with_axis(1).strides if positions else (0, 0, 1)
-    problem += Address.of(positions) if positions else 0, *(token_strides[axis] for axis in order)
-    problem += *work, pairs, table_length
-    builder.launch(kernel, ceil_div(math.prod(work), _THREADS), _THREADS, (tuple(problem),))
+    problem = {
+        "x": heads(x),
+        "out": heads(out),
+        "cos": table(cos),
+        "sin": table(sin),
+        "positions": Address.of(positions) if positions else 0,
+        "position_strides": axes([token_strides[axis] for axis in order]),
+        "work": axes(work),
+        "pairs": pairs,
+        "table_length": table_length,
+    }
+    builder.launch(kernel, ceil_div(math.prod(work), _THREADS), _THREADS, [problem])
 
 
 def _vector_width(array: Operand) -> int:
@@ -103,3 +128,22 @@ def _check(x: Operand, cos: Operand, sin: Operand) -> None:
             f"cos and sin have {cos.shape[1]} columns, one for each pair of channels, but the head "
             f"size is {x.shape[3]}; pass at most {x.shape[3] // 2} columns"
         )
+
+
+def _backward(saved: Saved, grads: Sequence[Array]) -> Mapping[str, Array]:
+    """The gradient is turned back by the same angles."""
+    cos, sin, positions = (saved.arrays.get(name) for name in ("cos", "sin", "positions"))
+    back = evaluate("-x", saved.dtypes["sin"], x=sin)
+    interleaved = saved.options.interleaved
+    return {"x": rope(grads[0], cos, back, interleaved=interleaved, positions=positions)}
+
+
+ROPE = Op(
+    name="rope",
+    inputs=("x", "cos", "sin", "positions"),
+    outputs=("result",),
+    options=Options,
+    infer=_infer,
+    plan=_plan,
+    gradient=Gradient(lambda _: ("x",), lambda *_: ("cos", "sin", "positions"), _backward),
+)

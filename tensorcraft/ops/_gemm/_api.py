@@ -3,22 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
+from ...core._call import call
+from ...core._expression._operands import as_number
+from ...core._op import Op
 from ...runtime._libraries import is_array
 from ...runtime._plan import Number
-from .. import _torch_hook
-from .._builder import Planner
-from .._dispatch import call
 from .._epilogue import Epilogue
-from .._expression._operands import as_number
 from .._pruned._matrix import PrunedMatrix
-from .._pruned._planner import plan_pruned_product, split_pruned
+from .._pruned._op import PRUNED_GEMM, split_pruned
 from .._scaling import add_scaling
 from ._config import GemmConfig, GemmVersion
+from ._op import GEMM
 from ._packed import Packed, packing_of
-from ._planner import plan_product
 
 _COMPRESSED = frozenset((Packed, PrunedMatrix))
-_torch_hook.products.add(plan_product)
 
 
 def _product(form: str) -> Callable[..., Any]:
@@ -61,10 +59,9 @@ def _product(form: str) -> Callable[..., Any]:
         version, config: a rung of the ladder, and its tiles.
         stream: a CuPy or PyTorch stream, or a handle; by default the library's current one.
         """
-        planner: Planner = plan_product
-        packing = None
+        op, packing = GEMM, None
         if type(a) in _COMPRESSED or type(b) in _COMPRESSED:
-            planner, packing, a, b = _unwrap(a, b)
+            op, packing, a, b = _unwrap(a, b)
         inputs = {"a": a, "b": b}
         numbers: dict[str, Number] = {}
         if c is not None or beta is not None or type(alpha) is not float or alpha != 1.0:
@@ -75,17 +72,14 @@ def _product(form: str) -> Callable[..., Any]:
         if epilogue is not None:
             if not isinstance(epilogue, Epilogue):
                 raise TypeError(f"epilogue is a {type(epilogue).__name__}; pass a tc.Epilogue")
-            expression = epilogue._expression
+            expression = epilogue._expression.text
             inputs |= epilogue._arrays
             numbers |= epilogue._numbers
         if scale_a is not None or scale_b is not None:
             _add_scales(inputs, numbers, scale_a=scale_a, scale_b=scale_b)
 
-        kinds = tuple([(name, type(x) is int) for name, x in numbers.items()]) if numbers else ()
-        # The fields of _check.Options; a plain tuple is quicker to make.
         options = (
             form,
-            kinds,
             activation,
             expression,
             out_dtype,
@@ -96,17 +90,17 @@ def _product(form: str) -> Callable[..., Any]:
             version,
             config,
         )
-        return call(planner, options, inputs, (out,), tuple(numbers.values()), stream)[0]
+        return call(op, options, inputs, (out,), numbers, stream)[0]
 
     gemm.__qualname__ = "gemm"  # so that it pickles by name
     return gemm
 
 
-def _unwrap(a: Any, b: Any) -> tuple[Planner, Any, Any, Any]:
-    """The planner for compressed operands, what it needs to know about them, and their arrays."""
+def _unwrap(a: Any, b: Any) -> tuple[Op, Any, Any, Any]:
+    """The record for compressed operands, what it needs to know about them, and their arrays."""
     if type(a) is PrunedMatrix or type(b) is PrunedMatrix:
-        return plan_pruned_product, *split_pruned(a, b)
-    return plan_product, packing_of(a, b), a.data, b.data
+        return PRUNED_GEMM, *split_pruned(a, b)
+    return GEMM, packing_of(a, b), a.data, b.data
 
 
 def _add_scales(inputs: dict[str, Any], numbers: dict[str, Number], **scales: Any) -> None:

@@ -5,12 +5,13 @@ popcount(a ^ b) = popcount(a) + popcount(b) - 2 popcount(a & b).
 
 from dataclasses import replace
 
+from ...core._builder import PlanBuilder, Struct, ceil_div
+from ...core._fusion import Stage
+from ...core._structs import axes, matrix
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
 from ...runtime._operand import Operand
-from ...runtime._plan import Address, Parameter
-from .._builder import PlanBuilder, ceil_div
-from .._fusion import Stage, matrix_words
+from ...runtime._plan import Address, Word
 from ._problem import Problem, Side
 
 _WARPS = 8
@@ -34,11 +35,11 @@ def _count_ones(builder: PlanBuilder, side: Side) -> Operand:
     batch = values.compact().shape[:-2]
     counts = builder.scratch((*batch, side.outer, 1), dt.INT64)
     kernel = KernelSpec.of("gemm_count_ones.cu.j2", "gemm_count_ones", rank=len(batch))
-    parameters: tuple[Parameter, ...] = (
+    parameters: tuple[Word | Struct, ...] = (
         Address.of(counts),
         counts.size,
-        matrix_words(values),
-        batch,
+        matrix(values),
+        axes(batch),
         *values.shape[-2:],
     )
     builder.launch(kernel, ceil_div(counts.size, _WARPS), 32 * _WARPS, parameters)

@@ -1,18 +1,17 @@
 """Checks a product's arguments, and states it as a Problem."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from ...core._builder import PlanBuilder, ceil_div
+from ...core._expression._functions import ACTIVATIONS
+from ...core._expression._parse import parse
+from ...core._fusion import Output, Stage
+from ...core._op import DTypeLike, Request, Result
 from ...runtime import _dtypes as dt
-from ...runtime._operand import Operand
-from .._builder import PlanBuilder, ceil_div
+from ...runtime._operand import Operand, broadcast_shape
 from .._epilogue import PREFIX
-from .._expression._functions import ACTIVATIONS
-from .._expression._parse import Expression
-from .._fusion import Output, Stage
+from ._config import GemmConfig
 from ._packed import Packing, packed_dtype
 from ._problem import SCALE_BLOCK, Problem, Side
 
@@ -21,42 +20,51 @@ _OPERAND_DTYPES = (*dt.FLOATS, *dt.FP8, dt.INT8, dt.UINT8)
 
 class Options(NamedTuple):
     form: str  # "gemm", "matmul" or "linear"
-    numbers: tuple[tuple[str, bool], ...]  # name, and whether it is an int
-    activation: Any
-    epilogue: Expression | None
-    out_dtype: Any
-    precision: Any
-    saturate: Any
+    activation: str | None
+    epilogue: str | None
+    out_dtype: DTypeLike | None
+    precision: str | None
+    saturate: bool
     packing: Packing | None
-    bit_op: Any
-    version: Any
-    config: Any
+    bit_op: str | None
+    version: str
+    config: GemmConfig | None
 
 
-def check_product(builder: PlanBuilder, given: Mapping[str, Operand], options: Options) -> Problem:
-    a, b = _typed(given["a"], given["b"], options)
-    a, b, dropped = _as_matrices(a, b, options.form)
-    try:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    except ValueError:
+def infer_product(request: Request) -> list[Result]:
+    a, _, full, dropped = _matrices(request)
+    shape = tuple(n for axis, n in enumerate(full, start=-len(full)) if axis not in dropped)
+    return [Result(shape, result_dtype(a.dtype, request.outs[0], request.options.out_dtype))]
+
+
+def _matrices(request: Request) -> tuple[Operand, Operand, tuple[int, ...], tuple[int, ...]]:
+    """What `_as_matrices` gives, with the whole shape of the result before its last item."""
+    a, b = _typed(request.arrays["a"], request.arrays["b"], request.options)
+    a, b, dropped = _as_matrices(a, b, request.options.form)
+    batch = broadcast_shape([a.shape[:-2], b.shape[:-2]])
+    if batch is None:
         raise ValueError(
             f"the batch axes of a, {a.shape[:-2]}, and of b, {b.shape[:-2]}, do not broadcast"
-        ) from None
-    full = (*batch, a.shape[-2], b.shape[-2])
-    shape = tuple(n for axis, n in enumerate(full, start=-len(full)) if axis not in dropped)
+        )
+    return a, b, (*batch, a.shape[-2], b.shape[-2]), dropped
+
+
+def check_product(builder: PlanBuilder, request: Request, out: Operand) -> Problem:
+    given, numbers, _, options = request
+    a, b, full, dropped = _matrices(request)
+    batch, shape = full[:-2], out.shape
 
     def restore(x: Operand) -> Operand:
         for axis in dropped:
             x = x.with_axis(axis)
         return x
 
-    out = builder.result(shape, result_dtype(a.dtype, builder.outs[0], options.out_dtype))
     arrays = {}
     for name, array in given.items():
         if name in ("c", "bias") or name.startswith(PREFIX):
             arrays[name] = restore(array.broadcast_to(shape, name))
             builder.allow_in_place(array, out)
-    if "beta" not in dict(options.numbers):
+    if "beta" not in numbers:
         arrays.pop("c", None)
 
     sides = []
@@ -72,15 +80,13 @@ def check_product(builder: PlanBuilder, given: Mapping[str, Operand], options: O
                 side = Side(values, scale.broadcast_to((*batch, *scale.shape[-2:]), name))
         sides.append(side)
 
-    stages = fused_stages(
-        {*arrays, *dict(options.numbers)}, "c" in given, options.activation, options.epilogue
-    )
+    stages = fused_stages([*arrays, *numbers], "c" in given, options.activation, options.epilogue)
     output = Output(
         restore(out),
         sum_dtype(a.dtype),
         stages,
         tuple(arrays.items()),
-        options.numbers,
+        tuple(numbers.items()),
         bool(options.saturate),
     )
     if output.is_real() and out.dtype == dt.INT32:
@@ -95,7 +101,7 @@ def _typed(a: Operand, b: Operand, options: Options) -> tuple[Operand, Operand]:
     if options.packing is not None or options.bit_op is not None:
         b_axis = -1 if options.form == "linear" or b.ndim == 1 else -2
         dtype = packed_dtype(options.packing, options.bit_op, a, b, b_axis)
-        return replace(a, dtype=dtype), replace(b, dtype=dtype)
+        return a._replace(dtype=dtype), b._replace(dtype=dtype)
     if a.dtype != b.dtype and not (a.dtype in dt.FP8 and b.dtype in dt.FP8):
         raise TypeError(f"a is {a.dtype} and b is {b.dtype}; convert them to one dtype")
     if a.dtype not in _OPERAND_DTYPES:
@@ -105,21 +111,25 @@ def _typed(a: Operand, b: Operand, options: Options) -> tuple[Operand, Operand]:
 
 def _as_matrices(a: Operand, b: Operand, form: str) -> tuple[Operand, Operand, tuple[int, ...]]:
     """Both as (..., outer, K), and the axes of (..., M, N) that a vector leaves out."""
-    names = ("x", "weight") if form == "linear" else ("a", "b")
-    shapes = f"{names[0]} has shape {a.shape} and {names[1]} has shape {b.shape}"
+    given = a.shape, b.shape
+
+    def wrong(why: str) -> ValueError:
+        first, second = ("x", "weight") if form == "linear" else ("a", "b")
+        return ValueError(f"{first} has shape {given[0]} and {second} has shape {given[1]}{why}")
+
     if form == "gemm" and min(a.ndim, b.ndim) < 2:
-        raise ValueError(f"{shapes}, but gemm needs two axes or more; tc.matmul takes vectors")
+        raise wrong(", but gemm needs two axes or more; tc.matmul takes vectors")
     if min(a.ndim, b.ndim) < 1:
-        raise ValueError(f"{shapes}, but each needs at least one axis")
+        raise wrong(", but each needs at least one axis")
     if form == "linear" and b.ndim != 2:
-        raise ValueError(f"{shapes}, but weight must be (out, in)")
+        raise wrong(", but weight must be (out, in)")
     dropped = tuple(axis for axis, x in ((-1, b), (-2, a)) if x.ndim == 1)
     if a.ndim == 1:
         a = a.with_axis(0)
     if form != "linear":
         b = b.with_axis(0) if b.ndim == 1 else b.transposed()
     if a.shape[-1] != b.shape[-1]:
-        raise ValueError(f"{shapes}: the inner sizes, {a.shape[-1]} and {b.shape[-1]}, must match")
+        raise wrong(f": the inner sizes, {a.shape[-1]} and {b.shape[-1]}, must match")
     return a, b, dropped
 
 
@@ -180,7 +190,7 @@ def _oriented_scale(name: str, scale: Operand, values: Operand, form: str) -> Op
 
 
 def fused_stages(
-    names: set[str], has_c: bool, activation: Any, epilogue: Expression | None
+    names: Sequence[str], has_c: bool, activation: Any, epilogue: str | None
 ) -> tuple[Stage, ...]:
     stages = [Stage.of(f"acc * {name}", name) for name in ("scale_a", "scale_b") if name in names]
     if epilogue is not None:
@@ -190,7 +200,8 @@ def fused_stages(
             raise ValueError(
                 f"epilogue replaces {' and '.join(replaced)}; write that into its expression"
             )
-        return (*stages, Stage(epilogue, PREFIX))
+        own = tuple(name.removeprefix(PREFIX) for name in names if name.startswith(PREFIX))
+        return (*stages, Stage(parse(epilogue, own, optional=("acc",)), PREFIX))
     if "alpha" in names:
         stages.append(Stage.of("alpha * acc", "alpha"))
     if "beta" in names:

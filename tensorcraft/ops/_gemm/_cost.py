@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from math import gcd
 from typing import NamedTuple
 
+from ...core._builder import ceil_div
+from ...core._footprint import Footprint
 from ...runtime._arch import Device
-from .._builder import ceil_div
-from .._footprint import Footprint
 from ._problem import Problem
 from ._route import Route, tensor_rate
 from ._rung import Setup, Tiling

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ...core._builder import ceil_div, round_up
+from ...core._config import require_multiple
+from ...core._footprint import Footprint
 from ...runtime import _dtypes as dt
 from ...runtime._arch import Device
 from ...runtime._errors import ConfigError
-from .._builder import ceil_div, round_up
-from .._config import require_multiple
-from .._footprint import Footprint
 from ._cost import MEMORY_LATENCY, Speed, blocked_cycles
 from ._problem import Problem, Side
 from ._route import Route, find_route

@@ -3,12 +3,12 @@
 import math
 from dataclasses import replace
 
+from ...core._builder import PlanBuilder, ceil_div, round_up
+from ...core._structs import axes, matrix
 from ...jit._render import KernelSpec
 from ...runtime._dtypes import DType
 from ...runtime._operand import Operand
 from ...runtime._plan import Address
-from .._builder import PlanBuilder, ceil_div, round_up
-from .._fusion import matrix_words
 from ._problem import Side
 from ._route import Route
 from ._rung import Access, is_k_major
@@ -54,15 +54,19 @@ def pack_side(
         parts=route.parts,
         interleave=interleave,
     )
-    packing = (
-        *matrix_words(source),
-        *matrix_words(target),
-        lines * padded,
-        *(lines, source.shape[-1], padded),
-        *(threads, groups, runs),
-        *batch,
-        flag or 0,
-    )
+    packing = {
+        "source": matrix(source),
+        "target": matrix(target),
+        "part_stride": lines * padded,
+        "lines": lines,
+        "length": source.shape[-1],
+        "padded_length": padded,
+        "threads": threads,
+        "line_groups": groups,
+        "runs_per_line": runs,
+        "batches": axes(batch),
+        "out_of_range": flag or 0,
+    }
     builder.launch(kernel, ceil_div(threads, _THREADS), _THREADS, [packing])
 
     length = source.shape[-1] * route.spread

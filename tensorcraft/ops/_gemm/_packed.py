@@ -1,16 +1,18 @@
 """Integers narrower than a byte: tc.Packed, tc.pack and tc.unpack."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...core._builder import PlanBuilder, ceil_div
+from ...core._call import call
+from ...core._op import Op, Request, Result
+from ...core._structs import axes
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
 from ...runtime._operand import Operand, merge_axes
-from ...runtime._plan import Address, Word
-from .._builder import PlanBuilder, ceil_div
-from .._dispatch import call
+from ...runtime._plan import Address
 
 _BITS = {"int4": 4, "uint4": 4, "bit": 1}
 _THREADS = 256
@@ -44,7 +46,7 @@ def pack(x: Any, kind: str, axis: int = -1, *, out: Any = None, stream: Any = No
     "int4" and "uint4" clamp values to their range; "bit" stores whether each is non-zero.
     """
     axis = operator.index(axis)
-    data = call(_plan_pack, (kind, axis), {"x": x}, (out,), (), stream)[0]
+    data = call(PACK, (kind, axis), {"x": x}, (out,), stream=stream)[0]
     return Packed(data, kind, axis % len(x.shape) - len(x.shape), int(x.shape[axis]))
 
 
@@ -53,7 +55,7 @@ def unpack(packed: Packed, *, out: Any = None, stream: Any = None) -> Any:
     if not isinstance(packed, Packed):
         raise TypeError(f"packed is a {type(packed).__name__}; pass the result of tc.pack")
     options = (packed.kind, packed.axis, packed.length)
-    return call(_plan_unpack, options, {"packed.data": packed.data}, (out,), (), stream)[0]
+    return call(UNPACK, options, {"packed.data": packed.data}, (out,), stream=stream)[0]
 
 
 def packing_of(a: Any, b: Any) -> Packing:
@@ -107,25 +109,42 @@ def _check_data(name: str, data: Operand, kind: str, axis: int, length: int) -> 
     return axis
 
 
-def _plan_pack(builder: PlanBuilder, given: Mapping[str, Operand], options: Any) -> None:
-    x, (kind, axis) = given["x"], options
+class PackOptions(NamedTuple):
+    kind: str
+    axis: int
+
+
+class UnpackOptions(NamedTuple):
+    kind: str
+    axis: int
+    length: int
+
+
+def _infer_pack(request: Request) -> list[Result]:
+    x, (kind, axis) = request.arrays["x"], request.options
+    axis = _axis("x", x, axis)
+    shape = (*x.shape[:axis], ceil_div(x.shape[axis], _per_byte(kind)), *x.shape[axis + 1 :])
+    # The packed axis is stored innermost, as tensor cores need it.
+    return [Result(shape, dt.UINT8, (*range(axis), *range(axis + 1, x.ndim), axis))]
+
+
+def _plan_pack(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
+    x, (kind, axis) = request.arrays["x"], request.options
     if x.dtype.kind == "float":
         raise TypeError(f"x is {x.dtype}; pack takes integers or booleans")
-    axis = _axis("x", x, axis)
-    # The packed axis is stored innermost, as tensor cores need it.
-    shape = [*x.shape[:axis], *x.shape[axis + 1 :], ceil_div(x.shape[axis], _per_byte(kind))]
-    order = [*range(axis), -1, *range(axis, x.ndim - 1)]
-    layout = Operand.contiguous(0, shape, dt.UINT8).permuted(order)
-    data = builder.result(layout.shape, dt.UINT8, strides=layout.strides)
-    _launch(builder, "pack", kind, data, x, axis)
+    _launch(builder, "pack", kind, results[0], x, axis % x.ndim)
 
 
-def _plan_unpack(builder: PlanBuilder, given: Mapping[str, Operand], options: Any) -> None:
-    data, (kind, axis, length) = given["packed.data"], options
+def _infer_unpack(request: Request) -> list[Result]:
+    data, (kind, axis, length) = request.arrays["packed.data"], request.options
     axis = _check_data("packed.data", data, kind, axis, length)
     shape = (*data.shape[:axis], length, *data.shape[axis + 1 :])
-    values = builder.result(shape, dt.INT8 if kind == "int4" else dt.UINT8)
-    _launch(builder, "unpack", kind, data, values, axis)
+    return [Result(shape, dt.INT8 if kind == "int4" else dt.UINT8)]
+
+
+def _plan_unpack(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
+    data, (kind, axis, _) = request.arrays["packed.data"], request.options
+    _launch(builder, "unpack", kind, data, results[0], axis % data.ndim)
 
 
 def _launch(
@@ -144,13 +163,32 @@ def _launch(
         bits=_BITS[kind],
         signed=kind == "int4",
     )
-    narrowing: tuple[Word, ...] = (
-        Address.of(data),
-        Address.of(values),
-        *data.strides,
-        *values.strides,
-        *data.shape,
-        data.size,
-        values.shape[-1],
-    )
+    narrowing = {
+        "data": Address.of(data),
+        "values": Address.of(values),
+        "data_strides": axes(data.strides),
+        "value_strides": axes(values.strides),
+        "data_shape": axes(data.shape),
+        "bytes": data.size,
+        "length": values.shape[-1],
+    }
     builder.launch(kernel, ceil_div(data.size, _THREADS), _THREADS, [narrowing])
+
+
+PACK = Op(
+    name="pack",
+    inputs=("x",),
+    outputs=("data",),
+    options=PackOptions,
+    infer=_infer_pack,
+    plan=_plan_pack,
+)
+UNPACK = Op(
+    name="unpack",
+    inputs=("packed.data",),
+    outputs=("result",),
+    options=UnpackOptions,
+    infer=_infer_unpack,
+    plan=_plan_unpack,
+    size_options=("length",),
+)

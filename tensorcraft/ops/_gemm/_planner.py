@@ -1,41 +1,53 @@
-"""Turns a product's arguments into launches: any packing, the kernel, and any reduction."""
+"""A product as the selector sees it."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ...core._buckets import bucket, line_bucket, resized
+from ...core._builder import PlanBuilder
+from ...core._keys import layout_key, output_key
+from ...core._select import ANY_SIZE, Choice, Tunable, Variant, select
 from ...runtime import _dtypes as dt
+from ...runtime._arch import Device
 from ...runtime._operand import Operand
-from ...runtime._plan import Address
-from .._builder import PlanBuilder
-from .._fusion import Output
-from .._tunable import Tunable, Way, layout_key, output_key, shape_key
-from ._bits import with_other_bit_op
-from ._check import Options, check_product
-from ._choose import RUNGS, Choice, candidates, choose, workspace_limit
-from ._config import GemmConfig
-from ._pack import pack_side
+from ...runtime._sizes import concrete
+from ...runtime._tuning_file import shape_key
+from ._config import GemmVersion
+from ._menu import MOST_ROWS, Menu, row_bucket
 from ._problem import Problem
 from ._reduce import reduce_parts
-from ._rung import Gate, Rung, Setup, Tiling
+from ._variants import VARIANTS
+
+_FREE_WORKSPACE_BYTES = 64 * 10**6
 
 
-def plan_product(builder: PlanBuilder, given: Mapping[str, Operand], fields: Any) -> None:
-    options = Options(*fields)
-    problem = check_product(builder, given, options).simplified()
-    _Product(problem).plan(builder, options.version, options.config)
+def plan_problem(builder: PlanBuilder, product: "Product", version: Any, config: Any) -> None:
+    problem, version = product.problem, GemmVersion(version).value
+    if problem.out.size and problem.k:
+        select(builder, product, version, config)
+        return
+    # An empty product launches no rung, but its version and config are checked all the same.
+    filled = [x.view([max(1, n) for n in x.shape], x.strides) for x in problem.operands]
+    checked = concrete(replace(product, problem=problem.with_operands(filled)))
+    checked.choices(builder.device, version, config)
+    if problem.out.size:
+        reduce_parts(builder, None, problem.output)
 
 
 @dataclass(frozen=True)
-class _Product(Tunable):
+class Product(Tunable):
     problem: Problem
-    config_types = (GemmConfig,)
+
+    @property
+    def variants(self) -> Sequence[Variant]:
+        return VARIANTS
 
     @property
     def key(self) -> str:
         problem = self.problem
-        words = ["gemm", shape_key((*problem.batch_shape, problem.m, problem.n, problem.k))]
+        words = ["gemm", shape_key(self.key_shape)]
         for name, side in ("a", problem.a), ("b", problem.b):
             words.append(f"{name}={layout_key(side.values)}" + "/scaled" * bool(side.scales))
         return " ".join([*words, *["tf32"] * problem.allows_tf32, output_key(problem.output)])
@@ -46,80 +58,69 @@ class _Product(Tunable):
 
     @property
     def workspace_limit(self) -> int:
-        return workspace_limit(self.problem)
+        a, b, out = self.problem.a, self.problem.b, self.problem.out
+        stored = a.stored_bytes + b.stored_bytes + out.size * out.dtype.size
+        return max(_FREE_WORKSPACE_BYTES, 2 * stored)
 
-    def add_launches(self, builder: PlanBuilder, version: Any, config: Any) -> None:
-        plan_problem(builder, self.problem, version, config)
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (*self.problem.batch_shape, self.problem.m, self.problem.n, self.problem.k)
 
-    def ways(self, builder: PlanBuilder) -> Iterator[Way]:
-        for choice in candidates(self.problem, builder.device, "auto", None):
-            add = functools.partial(add_choice, problem=self.problem, choice=choice)
-            yield choice.microseconds, add
+    key_shape = sizes
 
+    def resized(self, sizes: tuple[int, ...]) -> "Product":
+        problem, (*batches, m, n, k) = self.problem, sizes
 
-def plan_problem(
-    builder: PlanBuilder,
-    problem: Problem,
-    version: Any,
-    config: Any,
-    rungs: Mapping[str, Rung] = RUNGS,
-) -> None:
-    # An empty product launches no rung, but its version and config are checked all the same.
-    choice = choose(_never_empty(problem), builder.device, version, config, rungs)
-    if problem.out.size == 0:
-        return
-    if problem.k == 0:
-        reduce_parts(builder, None, problem.output)
-        return
-    add_choice(builder, problem, choice)
+        def like(x: Operand, rows: int, columns: int) -> Operand:
+            return resized(x, (*batches, rows, columns))
 
+        def with_rows(x: Operand) -> Operand:
+            """A single row has no stride, and must not pass for a broadcast one."""
+            if x.shape[-2] != 1 or x.strides[-1] != 1:
+                return x
+            *outer, _, columns = x.shape
+            return x.view((*outer, 2, columns), (*x.strides[:-2], columns, 1))
 
-def add_choice(builder: PlanBuilder, problem: Problem, choice: Choice) -> None:
-    rung, setup = choice.rung, choice.setup
-    if setup.route.a.kind == "packed" and setup.route.a != problem.a.dtype:
-        problem = with_other_bit_op(builder, problem)
-    if not choice.k_per_part:
-        _multiply(builder, rung, setup, problem)
-        return
-    parts = builder.scratch((setup.tiling.split_k, *problem.out.shape), problem.output.sums)
-    _multiply(builder, rung, setup, problem.split(parts, choice.k_per_part))
-    reduce_parts(builder, parts, problem.output)
+        # The cost model asks only whether there are scales.
+        a, b = (side.scales and side.scales.view((), ()) for side in (problem.a, problem.b))
+        results = [with_rows(problem.out), *problem.output.operands[1:]]
+        return replace(
+            self,
+            problem=replace(
+                problem,
+                a=replace(problem.a, values=like(with_rows(problem.a.values), m, k), scales=a),
+                b=replace(problem.b, values=like(problem.b.values, n, k), scales=b),
+                output=problem.output.with_operands([like(x, m, n) for x in results]),
+            ),
+        )
 
+    def buckets(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
+        *batches, m, n, k = sizes
+        a, b, size = self.problem.a.values, self.problem.b.values, self.problem.a.dtype.size
 
-def _never_empty(problem: Problem) -> Problem:
-    def filled(x: Operand) -> Operand:
-        return x.view([max(1, n) for n in x.shape], x.strides)
+        def along(length: int, strides: Sequence[int], bits: int = 4) -> int:
+            return line_bucket(length, size, bits) if 1 in strides else bucket(length, bits)
 
-    return problem.with_operands([filled(x) for x in problem.operands])
+        rows = row_bucket(m) if self._has_menu(sizes) else along(m, a.strides[-2:-1])
+        # N sets the number of tiles, and so counts for more than K.
+        columns = along(n, b.strides[-2:-1], bits=5)
+        return (*map(bucket, batches), rows, columns, along(k, (a.strides[-1], b.strides[-1])))
 
+    def quickest_in_bucket(self, device: Device, version: str, config: Any) -> Choice:
+        sizes = self.sizes
+        if version != "auto" or config is not None or not self._has_menu(sizes):
+            return self.quickest(device, version, config)
+        return _menu(self.with_rows(ANY_SIZE), device).quickest(self)
 
-def _multiply(builder: PlanBuilder, rung: Rung, setup: Setup, problem: Problem) -> None:
-    tiling, route, accesses, _ = setup
-    if tiling.swap_operands:
-        problem = problem.swapped()
-    flag = None
-    if route.parts > 1:
-        cleared = builder.scratch((1, 1, 1), dt.INT32)
-        reduce_parts(builder, None, Output(cleared, dt.INT32))
-        flag = Address.of(cleared)
+    def with_rows(self, rows: int) -> "Product":
+        return self.resized((*self.problem.batch_shape, rows, self.problem.n, self.problem.k))
 
-    a, b = (
-        pack_side(builder, side, access, way, flag) if access.packs else side
-        for side, access, way in zip((problem.a, problem.b), accesses, (route, route.swapped()))
-    )
-    packed = replace(problem, a=a, b=b)
-    rung.launch(builder, setup._replace(gate=Gate(flag, False) if flag else None), packed)
-    if flag is not None:
-        _stand_in(builder, tiling, problem, Gate(flag, True))
+    def _has_menu(self, sizes: tuple[int, ...]) -> bool:
+        """Whether it is some number of rows against one weight."""
+        *batches, m, n, _ = sizes
+        a, out = self.problem.a.values, self.problem.out
+        is_by_rows = a.strides[-1] == out.strides[-1] == 1
+        return batches == [1] and is_by_rows and m <= MOST_ROWS and n > 1
 
 
-def _stand_in(builder: PlanBuilder, split: Tiling, problem: Problem, gate: Gate) -> None:
-    """The FMA kernel, for float32 data that turns out too large, too small or not finite to split.
-
-    The device decides which of the two runs, so the host never waits for the answer.
-    """
-    rung = RUNGS["double_buffer"]
-    route = rung.route(problem, builder.device)
-    kept = {"split_k": split.split_k, "swap_operands": split.swap_operands}
-    setup = rung.set_up({**rung.presets(route)[0], **kept}, route, problem, builder.device)
-    rung.launch(builder, setup._replace(gate=gate), problem)
+_menu = functools.lru_cache(maxsize=256)(Menu)

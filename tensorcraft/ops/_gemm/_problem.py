@@ -5,10 +5,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from ...core._builder import Struct
+from ...core._fusion import Output
+from ...core._structs import matrix
 from ...runtime._dtypes import DType
 from ...runtime._operand import Operand, merge_axes
-from ...runtime._plan import Word
-from .._fusion import Output, matrix_words
 
 SCALE_BLOCK = 128
 
@@ -21,7 +22,7 @@ class Side:
     # Block scales: (batches..., rows of a or blocks of b, blocks of K).
     scales: Operand | None = None
     part_stride: int = 0  # elements between the parts of a split float32
-    cpp: ClassVar[str] = "gemm::Input"  # the struct that `words` fills
+    cpp: ClassVar[str] = "gemm::Input"  # the struct that `struct` fills
 
     @property
     def dtype(self) -> DType:
@@ -42,9 +43,13 @@ class Side:
     def stored_bytes(self) -> int:
         return self.values.compact().size * self.dtype.size
 
-    def words(self) -> tuple[Word, ...]:
-        scales = matrix_words(self.scales) if self.scales else (0,) * (self.values.ndim + 1)
-        return (*matrix_words(self.values), self.outer, self.part_stride, *scales)
+    def struct(self) -> Struct:
+        return {
+            "matrix": matrix(self.values),
+            "outer": self.outer,
+            "part_stride": self.part_stride,
+            "scales": matrix(self.scales, self.values.ndim),
+        }
 
 
 @dataclass(frozen=True)

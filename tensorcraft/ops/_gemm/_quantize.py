@@ -1,15 +1,17 @@
 """tc.quantize: 8-bit values and the float32 scales that gemm takes with them."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from ...core._builder import PlanBuilder, ceil_div
+from ...core._call import call
+from ...core._fusion import Output
+from ...core._op import DTypeLike, Op, Request, Result
+from ...core._structs import axes, matrix
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
 from ...runtime._operand import Operand, merge_axes
-from .._builder import PlanBuilder, ceil_div
-from .._dispatch import call
-from .._fusion import Output, matrix_words
 from ._reduce import reduce_parts
 
 _LARGEST = {dt.E4M3: 448, dt.E5M2: 57344, dt.INT8: 127}
@@ -36,26 +38,38 @@ def quantize(
     if out is not None and not (isinstance(out, tuple) and len(out) == 2):
         raise TypeError("out must be a tuple of two arrays: (values, scale)")
     options = (dtype, tuple(block) if isinstance(block, list) else block)
-    values, scale = call(plan_quantize, options, {"x": x}, out or (None, None), (), stream)
+    values, scale = call(QUANTIZE, options, {"x": x}, out or (None, None), stream=stream)
     return values, scale
 
 
-def plan_quantize(builder: PlanBuilder, given: Mapping[str, Operand], options: Any) -> None:
-    x, dtype, block = given["x"], dt.as_dtype(options[0], "dtype"), options[1]
-    if x.dtype not in dt.FLOATS:
-        raise TypeError(f"x is {x.dtype}; use one of {dt.names(dt.FLOATS)}")
-    if dtype not in _LARGEST:
-        raise TypeError(f"dtype is {dtype}; use one of {dt.names(_LARGEST)}")
+class Options(NamedTuple):
+    dtype: DTypeLike
+    block: tuple[int | None, ...] | None
+
+
+def _infer(request: Request) -> list[Result]:
+    x, (dtype, block) = request.arrays["x"], request.options
     sizes = _block_sizes(block, x)
     # A transposed weight stays transposed, so that it needs no packing.
-    transposed = x.ndim >= 2 and 0 < abs(x.strides[-2]) < abs(x.strides[-1])
-    layout = Operand.contiguous(0, (x.transposed() if transposed else x).shape, dtype)
-    values = builder.result(
-        x.shape, dtype, 0, (layout.transposed() if transposed else layout).strides
-    )
-
+    order = (*range(x.ndim - 2), -1, -2) if _is_transposed(x) else None
     counts = (1 if size is None else ceil_div(n, size) for n, size in zip(x.shape[-2:], sizes))
-    scale = builder.result(() if block is None else (*x.shape[:-2], *counts), dt.FLOAT32, 1)
+    return [
+        Result(x.shape, dt.as_dtype(dtype, "dtype"), order),
+        Result(() if block is None else (*x.shape[:-2], *counts), dt.FLOAT32),
+    ]
+
+
+def _is_transposed(x: Operand) -> bool:
+    return x.ndim >= 2 and 0 < abs(x.strides[-2]) < abs(x.strides[-1])
+
+
+def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
+    x, (values, scale) = request.arrays["x"], results
+    if x.dtype not in dt.FLOATS:
+        raise TypeError(f"x is {x.dtype}; use one of {dt.names(dt.FLOATS)}")
+    if values.dtype not in _LARGEST:
+        raise TypeError(f"dtype is {values.dtype}; use one of {dt.names(_LARGEST)}")
+    sizes, transposed = _block_sizes(request.options.block, x), _is_transposed(x)
     if scale.size == 0:
         return
     largest = builder.scratch(scale.shape, dt.INT32)
@@ -98,13 +112,14 @@ def _launch(builder: PlanBuilder, arrays: list[Operand], sizes: tuple[int | None
         ceil_div(extents[0], _PATCH_LINES),
         ceil_div(extents[1], _PATCH_LENGTH),
     )
-    words = (
-        *(word for array in arrays for word in matrix_words(array)),
-        *x.shape[-2:],
-        *extents,
-        math.prod(patches),
-        *patches,
-    )
+    quantizing = {
+        **dict(zip(("source", "target", "largest", "scales"), map(matrix, arrays))),
+        **dict(
+            zip(("lines", "length", "scaled_lines", "scaled_length"), (*x.shape[-2:], *extents))
+        ),
+        "patch_count": math.prod(patches),
+        "patches": axes(patches),
+    }
     for step in "measure", "convert":
         kernel = KernelSpec.of(
             "quantize.cu.j2",
@@ -117,4 +132,14 @@ def _launch(builder: PlanBuilder, arrays: list[Operand], sizes: tuple[int | None
             block_length=sizes[1] or 0,
             largest=_LARGEST[values.dtype],
         )
-        builder.launch(kernel, ceil_div(math.prod(patches), _WARPS), 32 * _WARPS, [words])
+        builder.launch(kernel, ceil_div(math.prod(patches), _WARPS), 32 * _WARPS, [quantizing])
+
+
+QUANTIZE = Op(
+    name="quantize",
+    inputs=("x",),
+    outputs=("values", "scale"),
+    options=Options,
+    infer=_infer,
+    plan=_plan,
+)

@@ -1,10 +1,11 @@
 """Plans the launch that adds up the parts of a split K."""
 
+from ...core._builder import PlanBuilder, ceil_div
+from ...core._fusion import Output
+from ...core._structs import axes
 from ...jit._render import KernelSpec
 from ...runtime._operand import Operand
 from ...runtime._plan import Address
-from .._builder import PlanBuilder, ceil_div
-from .._fusion import Output
 
 _THREADS = 128
 
@@ -21,5 +22,5 @@ def reduce_parts(builder: PlanBuilder, parts: Operand | None, output: Output) ->
         output=output.spec(output.widest_store(run)),
     )
     source = (0, 0) if parts is None else (Address.of(parts), parts.shape[0])
-    parameters = (*source, out.size, out.shape[:-2], output.words())
+    parameters = (*source, out.size, axes(out.shape[:-2]), output.struct())
     builder.launch(kernel, ceil_div(out.size // run, _THREADS), _THREADS, parameters)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from ...core._builder import round_up
+from ...core._select import Unsupported
 from ...runtime import _dtypes as dt
 from ...runtime._arch import Device
 from ...runtime._errors import ConfigError
-from .._builder import round_up
 from ._problem import Problem
 
 _WIDENED = {dt.INT4: dt.INT8, dt.UINT4: dt.UINT8, dt.E4M3: dt.FLOAT16, dt.E5M2: dt.FLOAT16}
@@ -69,10 +70,8 @@ def find_route(
         return Route(_OTHER_BIT_OP[dtype], _OTHER_BIT_OP[dtype])  # see _bits.py
     if dtype in _OTHER_BIT_OP and not device.features.has_int_wmma:
         raise ConfigError(f"{version} cannot multiply {dtype} on {device.arch}; bits need sm_75")
-    hint = ' or precision="tf32"' if dtype == dt.FLOAT32 and dt.TF32 in native else ""
-    raise ConfigError(
-        f'{version} cannot multiply {dtype} on {device.arch}; use version="auto"{hint}'
-    )
+    besides = 'precision="tf32"' if dtype == dt.FLOAT32 and dt.TF32 in native else ""
+    raise Unsupported(f"{version} cannot multiply {dtype} on {device.arch}", besides)
 
 
 def tensor_rate(dtype: dt.DType, device: Device) -> float:

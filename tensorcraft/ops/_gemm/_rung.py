@@ -5,12 +5,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...core._builder import MAX_BLOCKS, PlanBuilder, Struct, ceil_div
+from ...core._footprint import MAX_THREADS, Footprint
+from ...core._structs import axes, length
 from ...jit._render import KernelSpec
 from ...runtime._arch import Device
 from ...runtime._errors import ConfigError
-from ...runtime._plan import Address, Parameter, Word
-from .._builder import MAX_BLOCKS, PlanBuilder, ceil_div, length_words
-from .._footprint import MAX_THREADS, Footprint
+from ...runtime._plan import Address, TensorMap
+from ...runtime._sizes import apply
 from ._config import GemmConfig
 from ._problem import Problem, Side
 from ._route import Route
@@ -39,6 +41,9 @@ class Tiling:
     group_m: int = 8
     split_k: int = 1
     swap_operands: bool = False
+    # No config has these. An operand that is read about once should be the first to leave L2.
+    streams_a: bool = False
+    streams_b: bool = False
 
     @property
     def cluster(self) -> int:
@@ -122,7 +127,21 @@ class Rung(abc.ABC):
         self, fields: dict[str, Any], route: Route, problem: Problem, device: Device
     ) -> Setup:
         """Completes and checks a config."""
-        tiling = self.complete(fields, route, device)
+        tiling = self.adapted(self.complete(fields, route, device), problem)
+        return self._checked(tiling, route, problem, device)
+
+    def set_up_for(self, tiling: Tiling, problem: Problem, device: Device) -> tuple[Setup, Problem]:
+        """Checks a tiling made for another problem. Also returns this one, after any swap."""
+        route = self.route(problem, device)
+        if tiling.swap_operands:
+            problem, route = problem.swapped(), route.swapped()
+        return self._checked(tiling, route, problem, device), problem
+
+    def adapted(self, tiling: Tiling, problem: Problem) -> Tiling:
+        """With the fields that follow from the problem's sizes."""
+        return tiling
+
+    def _checked(self, tiling: Tiling, route: Route, problem: Problem, device: Device) -> Setup:
         a = self.access(problem.a, tiling.block_m, tiling, route)
         b = self.access(problem.b, tiling.block_n, tiling, route)
         setup = Setup(tiling, route, (a, b))
@@ -173,7 +192,7 @@ class Rung(abc.ABC):
         setup: Setup,
         problem: Problem,
         blocks: int,
-        leading: Iterable[Parameter] = (),
+        leading: Iterable[TensorMap] = (),
         **constants: Hashable,
     ) -> None:
         """The kernel takes the `leading` parameters, and then the problem."""
@@ -214,7 +233,7 @@ class Rung(abc.ABC):
             kernel,
             blocks,
             footprint.threads,
-            (*leading, *([gate.flag] if gate else []), _problem_words(problem, tiling)),
+            (*leading, *([gate.flag] if gate else []), _problem_struct(problem, tiling)),
             shared_bytes=footprint.shared_bytes,
             cluster=tiling.cluster,
             version=self.version,
@@ -222,18 +241,28 @@ class Rung(abc.ABC):
         )
 
 
-def _problem_words(problem: Problem, tiling: Tiling) -> tuple[Word, ...]:
+def _problem_struct(problem: Problem, tiling: Tiling) -> Struct:
     """A gemm::Problem."""
     tiles_m, tiles_n = tiling.tiles(problem)
-    height = min(tiling.group_m, tiles_m)
+    height = apply(min, tiling.group_m, tiles_m)
     last_band = (tiles_m - 1) // height
-    words: list[Word] = [problem.k, problem.k_per_part or problem.k, problem.k_per_part]
-    words.append(tiling.tile_count(problem))
-    for count in tiles_m * tiles_n, height * tiles_n, height, tiles_m - last_band * height:
-        words += length_words(count)
-    words.append(last_band)
-    words += problem.batch_shape
-    return (*words, *problem.a.words(), *problem.b.words(), *problem.output.words())
+    return {
+        "schedule": {
+            "k": problem.k,
+            "k_per_part": problem.k_per_part or problem.k,
+            "k_part_stride": problem.k_per_part,
+            "tile_count": tiling.tile_count(problem),
+            "per_batch": length(tiles_m * tiles_n),
+            "per_band": length(height * tiles_n),
+            "band_height": length(height),
+            "last_band_height": length(tiles_m - last_band * height),
+            "last_band": last_band,
+            "batches": axes(problem.batch_shape),
+        },
+        "a": problem.a.struct(),
+        "b": problem.b.struct(),
+        "output": problem.output.struct(),
+    }
 
 
 def is_k_major(side: Side) -> bool:

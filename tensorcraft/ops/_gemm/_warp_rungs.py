@@ -4,12 +4,13 @@ import abc
 from collections.abc import Sequence
 from typing import Any
 
+from ...core._builder import round_up
+from ...core._config import require_multiple
+from ...core._footprint import REGISTERS_PER_SM, Footprint
+from ...core._select import Unsupported
 from ...runtime import _dtypes as dt
 from ...runtime._arch import Device
 from ...runtime._errors import ConfigError
-from .._builder import round_up
-from .._config import require_multiple
-from .._footprint import REGISTERS_PER_SM, Footprint
 from ._cost import Speed, blocked_cycles
 from ._problem import SCALE_BLOCK, Problem, Side
 from ._route import Route, find_route, tensor_rate
@@ -95,7 +96,7 @@ class TensorCore(_WarpRung):
 
     def route(self, problem: Problem, device: Device) -> Route:
         if problem.has_block_scales:
-            raise ConfigError('tensor_core cannot apply block scales; use version="auto"')
+            raise Unsupported("tensor_core cannot apply block scales")
         native = {dt.FLOAT16, *_types_from_sm80(device)}
         if device.features.has_int_wmma:
             native |= {dt.INT8, dt.UINT8, dt.INT4, dt.UINT4, dt.BITS_XOR}
@@ -137,7 +138,7 @@ class Mma(_WarpRung):
     def route(self, problem: Problem, device: Device) -> Route:
         features = device.features
         if not features.has_mma:
-            raise ConfigError(f'mma needs sm_80 or later, not {device.arch}; use version="auto"')
+            raise Unsupported(f"mma needs sm_80 or later, not {device.arch}")
         native = {dt.FLOAT16, dt.INT8, dt.UINT8, *_types_from_sm80(device)}
         native |= set(dt.FP8) if features.has_fp8 else set()
         native |= {dt.INT4, dt.UINT4} if features.has_native_int4 else set()

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...core import _tma
+from ...core._builder import PlanBuilder, round_up
+from ...core._config import require_multiple
+from ...core._footprint import Footprint
+from ...core._select import Unsupported
 from ...runtime import _dtypes as dt
 from ...runtime._arch import Device
 from ...runtime._errors import ConfigError
-from .. import _tma
-from .._builder import PlanBuilder, round_up
-from .._config import require_multiple
-from .._footprint import Footprint
+from ...runtime._sizes import apply
 from ._cost import persistent_cycles
 from ._problem import SCALE_BLOCK, Problem, Side
 from ._route import Route, find_route
@@ -59,12 +61,12 @@ class Wgmma(Rung):
 
     def route(self, problem: Problem, device: Device) -> Route:
         if not device.features.has_wgmma:
-            raise ConfigError(f'wgmma needs sm_90 exactly, not {device.arch}; use version="auto"')
+            raise Unsupported(f"wgmma needs sm_90 exactly, not {device.arch}")
         route = find_route(self.version, problem, device, _NATIVE, can_promote=True)
         if not _tma.fits_coordinates(problem.m, problem.n, problem.k * route.spread):
-            raise ConfigError(
+            raise Unsupported(
                 f"wgmma needs each of M, N and K below 2^31 - 1024, and they are {problem.m}, "
-                f'{problem.n} and {problem.k}; use version="auto"'
+                f"{problem.n} and {problem.k}"
             )
         return route
 
@@ -122,8 +124,19 @@ class Wgmma(Rung):
             raise ConfigError(f"stages is {tiling.stages}, but wgmma needs from 2 to {_MAX_STAGES}")
         return tiling
 
+    def adapted(self, tiling: Tiling, problem: Problem) -> Tiling:
+        tiles_m, tiles_n = tiling.tiles(problem)
+        a = tiles_n <= 2 and problem.a.stored_bytes >= _STREAMING_BYTES
+        b = tiles_m <= 2 and problem.b.stored_bytes >= _STREAMING_BYTES
+        return replace(tiling, streams_a=a, streams_b=b) if a or b else tiling
+
     def check(self, setup: Setup, problem: Problem, device: Device) -> None:
         tiling, route = setup.tiling, setup.route
+        if tiling.cluster > device.max_cluster:
+            raise ConfigError(
+                f"this config needs clusters of {tiling.cluster} blocks, and the part of the GPU "
+                f"that this stream runs on holds {device.max_cluster}; use a smaller cluster"
+            )
         if route.a in dt.FP8 and SCALE_BLOCK % tiling.block_k:
             raise ConfigError(
                 f"block_k is {tiling.block_k}, but must divide {SCALE_BLOCK}: fp8 sums are "
@@ -174,12 +187,12 @@ class Wgmma(Rung):
             out = columns.transposed()
         passed = replace(passed, output=replace(problem.output, out=out))
 
-        clusters, (tiles_m, tiles_n) = tiling.tile_count(problem), tiling.tiles(problem)
+        clusters = tiling.tile_count(problem)
         if tiling.cluster_k == 1:  # else a block serves one tile only
-            clusters = min(clusters, max(1, builder.device.sm_count // tiling.cluster))
+            clusters = apply(min, clusters, max(1, builder.device.sm_count // tiling.cluster))
         trims = self.loader == Loader() and setup.accesses[0].k_major and tiling.cluster_n == 1
         edge_rows = (problem.m - 1) % tiling.block_m + 1
-        edge_map = replace(a_map, box=(a_map.box[0], edge_rows, 1)) if trims else a_map
+        edge_map = a_map._replace(box=(a_map.box[0], edge_rows, 1)) if trims else a_map
         producer, consumer = _registers(tiling)
         self.add_launch(
             builder,
@@ -189,8 +202,8 @@ class Wgmma(Rung):
             (a_map, b_map, out_map, edge_map),
             kTrimsA=trims,
             kBlocksPerSm=1,
-            kStreamsA=tiles_n <= 2 and problem.a.stored_bytes >= _STREAMING_BYTES,
-            kStreamsB=tiles_m <= 2 and problem.b.stored_bytes >= _STREAMING_BYTES,
+            kStreamsA=tiling.streams_a,
+            kStreamsB=tiling.streams_b,
             kProducerRegisters=producer,
             kConsumerRegisters=consumer,
             kStoresByTma=by_rows or by_columns,

@@ -1,14 +1,15 @@
 """The storage of a pruned matrix, as in core/pruned.cuh, and the launches to and from it."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...core._builder import PlanBuilder, ceil_div
+from ...core._copy import copy_into
+from ...core._op import Op, Request, Result
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
 from ...runtime._operand import ALIGNMENT, Operand
-from ...runtime._plan import Address, Word
-from .._builder import PlanBuilder, ceil_div
-from .._copy import copy_into
+from ...runtime._plan import Address
 
 BLOCK = 64  # rows, and elements of K
 BLOCK_BYTES = 4608
@@ -18,23 +19,48 @@ _THREADS = 256
 class Form(NamedTuple):
     """A PrunedMatrix without its data."""
 
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
     dtype: str
     axis: int  # -1 or -2
 
 
-def plan_prune(builder: PlanBuilder, given: Mapping[str, Operand], axis: int) -> None:
-    weight = given["weight"]
+class PruneOptions(NamedTuple):
+    axis: int
+
+
+def _rows(request: Request) -> Operand:
+    weight = request.arrays["weight"]
     if weight.ndim != 2:
         raise ValueError(f"weight has shape {weight.shape}; prune takes one matrix, with two axes")
-    _check_dtype("weight", weight.dtype)
-    rows = weight if axis == -1 else weight.transposed()
-    _launch(builder, "prune", builder.result(_data_shape(*rows.shape), dt.UINT8), rows)
+    return weight if request.options.axis == -1 else weight.transposed()
 
 
-def plan_expand(builder: PlanBuilder, given: Mapping[str, Operand], form: Form) -> None:
-    data = checked_data(builder, "data", given["data"], form)
-    expand_into(builder, builder.result(form.shape, dtype_of(form)), data, form)
+def _plan_prune(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
+    _check_dtype("weight", request.arrays["weight"].dtype)
+    _launch(builder, "prune", results[0], _rows(request))
+
+
+def _plan_expand(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
+    data = checked_data(builder, "data", request.arrays["data"], request.options)
+    expand_into(builder, results[0], data, request.options)
+
+
+PRUNE = Op(
+    name="prune",
+    inputs=("weight",),
+    outputs=("data",),
+    options=PruneOptions,
+    infer=lambda request: [Result(_data_shape(*_rows(request).shape), dt.UINT8)],
+    plan=_plan_prune,
+)
+EXPAND = Op(
+    name="to_dense",
+    inputs=("data",),
+    outputs=("result",),
+    options=Form,
+    infer=lambda request: [Result(request.options.shape, dtype_of(request.options))],
+    plan=_plan_expand,
+)
 
 
 def expand_into(builder: PlanBuilder, dense: Operand, data: Operand, form: Form) -> None:
@@ -66,7 +92,7 @@ def as_matrix(data: Operand, form: Form) -> Operand:
     dtype = dtype_of(form)
     along = BLOCK_BYTES // BLOCK // dtype.size
     strides = (data.shape[1] * along, along) if form.axis == -1 else (along, data.shape[1] * along)
-    return Operand(data.buffer, form.shape, strides, dtype, data.misalignment, data.offset)
+    return Operand(data.buffer, form.shape, strides, dtype, data.misalignment)
 
 
 def _data_shape(rows: int, k: int) -> tuple[int, int, int]:
@@ -82,6 +108,11 @@ def _launch(builder: PlanBuilder, direction: str, data: Operand, rows: Operand) 
     if data.size == 0:
         return
     aligned = rows.is_dense(-1) and rows.alignment(-1) == ALIGNMENT
-    pruning: tuple[Word, ...] = (Address.of(data), Address.of(rows), *rows.shape, *rows.strides)
+    pruning = {
+        "data": Address.of(data),
+        "dense": Address.of(rows),
+        **dict(zip(("rows", "k", "row_stride", "k_stride"), (*rows.shape, *rows.strides))),
+        "rows_are_aligned": aligned,
+    }
     kernel = KernelSpec.of("prune.cu.j2", f"{direction}_2_of_4", direction=direction)
-    builder.launch(kernel, data.size // BLOCK_BYTES, _THREADS, [(*pruning, int(aligned))])
+    builder.launch(kernel, data.size // BLOCK_BYTES, _THREADS, [pruning])

@@ -4,9 +4,9 @@ import operator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ...core._call import call
 from ...runtime._dtypes import as_dtype
-from .._dispatch import call
-from ._format import Form, plan_expand, plan_prune
+from ._format import EXPAND, PRUNE, Form
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class PrunedMatrix:
 
     def to_dense(self, *, out: Any = None, stream: Any = None) -> Any:
         """The matrix as an array of `data`'s library, with zeros for what was pruned."""
-        return call(plan_expand, form_of(self), {"data": self.data}, (out,), (), stream)[0]
+        return call(EXPAND, form_of(self), {"data": self.data}, (out,), stream=stream)[0]
 
 
 def prune(weight: Any, axis: int = -1, *, stream: Any = None) -> PrunedMatrix:
@@ -49,7 +49,7 @@ def prune(weight: Any, axis: int = -1, *, stream: Any = None) -> PrunedMatrix:
     every four loses nothing. The result is a compressed copy.
     """
     axis = _matrix_axis(axis)
-    data = call(plan_prune, axis, {"weight": weight}, (None,), (), stream)[0]
+    data = call(PRUNE, (axis,), {"weight": weight}, stream=stream)[0]
     return PrunedMatrix(data, weight.shape, weight.dtype, axis)
 
 

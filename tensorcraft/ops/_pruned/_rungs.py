@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...core._builder import ceil_div
+from ...core._config import require_multiple
 from ...runtime import _dtypes as dt
 from ...runtime._arch import Device
 from ...runtime._plan import Address, TensorMap
-from .._builder import ceil_div
-from .._config import require_multiple
 from .._gemm._problem import Problem, Side
 from .._gemm._route import Route
 from .._gemm._rung import Access, Loader, Rung, Setup, Tiling
+from .._gemm._variants import RungVariant
 from .._gemm._warp_rungs import Mma
 from .._gemm._wgmma_rung import Wgmma, map_side
 from ._format import BLOCK, BLOCK_BYTES
@@ -98,4 +99,4 @@ class PrunedWgmma(_PrunedRung, Wgmma):
         return (a, a_map), b
 
 
-RUNGS: dict[str, Rung] = {rung.version: rung for rung in (PrunedWgmma(), PrunedMma())}
+VARIANTS = RungVariant(PrunedWgmma()), RungVariant(PrunedMma())

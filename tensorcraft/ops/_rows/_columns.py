@@ -1,9 +1,10 @@
 """Plans softmax along an axis that is not the result's dense one."""
 
+from ...core._builder import PlanBuilder, ceil_div, next_power_of_two
+from ...core._structs import axes
 from ...jit._render import KernelSpec
 from ...runtime._operand import ALIGNMENT, Operand, merge_axes
-from .._builder import PlanBuilder, ceil_div, next_power_of_two
-from ._launch import Operation, array_words
+from ._launch import RowFunction, array_struct
 
 _THREADS = 512
 _BATCH = 4  # loads that a thread has in flight
@@ -18,7 +19,7 @@ def suits_columns(out: Operand, sm_count: int) -> bool:
     return finer and (length < _LONG or out.size // length >= sm_count)
 
 
-def launch_columns(builder: PlanBuilder, operation: Operation, x: Operand, out: Operand) -> None:
+def launch_columns(builder: PlanBuilder, operation: RowFunction, x: Operand, out: Operand) -> None:
     """Applies the operation along the last axis."""
     order = sorted(range(out.ndim - 1), key=lambda axis: -abs(out.strides[axis]))
     x, out = merge_axes([array.permuted([*order, -1]) for array in (x, out)], out.ndim - 1)
@@ -43,7 +44,14 @@ def launch_columns(builder: PlanBuilder, operation: Operation, x: Operand, out: 
         threads=_THREADS,
         shared_bytes=shared_bytes,
     )
-    columns = (*array_words(x), *array_words(out), *out.shape[:-1], groups, length, across)
+    columns = {
+        "x": array_struct(x, x.ndim),
+        "out": array_struct(out, out.ndim),
+        "shape": axes(out.shape[:-1]),
+        "groups": groups,
+        "length": length,
+        "across": across,
+    }
     blocks = ceil_div(groups, across)
     builder.launch(
         kernel, blocks, _THREADS, (columns,), shared_bytes=shared_bytes, version="columns"

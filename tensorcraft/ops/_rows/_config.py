@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ...core._builder import ceil_div, next_power_of_two
 from ...runtime._arch import Device
-from .._builder import ceil_div, next_power_of_two
 
 WARP = 32
 REDUCER_BYTES = 1280  # shared memory before the staged terms and the parked chunks

@@ -1,12 +1,14 @@
 """Turns a row operation into launches of the one skeleton, kernels/rows/skeleton.cuh."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from ...core._builder import PlanBuilder, Struct, ceil_div
+from ...core._structs import axes
 from ...jit._render import KernelSpec
 from ...runtime._dtypes import FLOAT64, FLOATS, names
 from ...runtime._operand import Operand, merge_axes
 from ...runtime._plan import Address, Word
-from .._builder import PlanBuilder, ceil_div
+from ...runtime._sizes import concrete
 from . import _config
 from ._config import REDUCER_BYTES, WARP, Demand, RowConfig
 from ._layout import Rows
@@ -17,11 +19,13 @@ _MAX_I32_LENGTH = 2**29  # leaves room for the threads past the end of a row
 
 
 @dataclass(frozen=True)
-class Operation:
+class RowFunction:
+    """What is computed for each row."""
+
     name: str
     header: str
     cpp: str
-    words: tuple[Word, ...] = ()  # the fields of its C++ struct
+    struct: Struct = field(default_factory=dict)
 
 
 def require_float(x: Operand, name: str) -> None:
@@ -29,14 +33,14 @@ def require_float(x: Operand, name: str) -> None:
         raise TypeError(f"{name} is {x.dtype}; convert it to one of {names(FLOATS)}")
 
 
-def launch_rows(builder: PlanBuilder, operation: Operation, rows: Rows) -> None:
+def launch_rows(builder: PlanBuilder, operation: RowFunction, rows: Rows) -> None:
     """Applies the operation along the last axis."""
     rows = _merged(rows)
-    config = _config.choose(_demand(rows), builder.device)
+    config = concrete(_config.choose(_demand(rows), builder.device))
     if config.team != "split":
         _launch(builder, operation, rows, config, "Both")
         return
-    blocks = rows.out.size // rows.length * config.parts
+    blocks = rows.count * config.parts
     partials = Address.of(builder.scratch((blocks, _STATE_WORDS), FLOAT64))
     _launch(builder, operation, rows, config, "Measure", partials)
     _launch(builder, operation, rows, config, "Apply", partials)
@@ -50,7 +54,7 @@ def _merged(rows: Rows) -> Rows:
 
 def _demand(rows: Rows) -> Demand:
     return Demand(
-        rows=rows.out.size // rows.length,
+        rows=rows.count,
         vectors=max(rows.length // rows.width, 1),
         least_vectors=max((rows.length - rows.most_edges(rows.width)) // rows.width, 1),
         width=rows.width,
@@ -69,14 +73,14 @@ def _most_vectors(rows: Rows) -> int:
 
 def _launch(
     builder: PlanBuilder,
-    operation: Operation,
+    operation: RowFunction,
     rows: Rows,
     config: RowConfig,
     stage: str,
     partials: Word = 0,
 ) -> None:
     out, width = rows.out, rows.width
-    count, in_lanes = out.size // rows.length, config.team == "lanes"
+    count, in_lanes = rows.count, config.team == "lanes"
     alignment = width
     if not in_lanes and rows.most_edges(width):
         # A block has threads to spare for longer edges, and then no two warps share a sector.
@@ -115,18 +119,27 @@ def _launch(
         shifts_residual=rows.shifts(residual),
         shifts_terms=rows.shifts_terms,
     )
-    problem: list[Word] = []
-    for array in (x, residual, out, total):
-        problem += array_words(array) if array else [0] * (out.ndim + 1)
-    problem += *out.shape[:-1], count, rows.length, *margins, alignment
-    problem += config.parts, config.chunks, config.parked_chunks, partials
+    arrays = {"x": x, "residual": residual, "out": out, "sum": total}
+    problem = {
+        **{name: array_struct(array, out.ndim) for name, array in arrays.items()},
+        "shape": axes(out.shape[:-1]),
+        "rows": count,
+        "length": rows.length,
+        "margin_before": margins[0],
+        "margin_after": margins[1],
+        "alignment": alignment,
+        "parts": config.parts,
+        "chunks": config.chunks,
+        "parked_chunks": config.parked_chunks,
+        "partials": partials,
+    }
     parked = config.parked_chunks * config.threads * config.vectors * width * out.dtype.size
     staged = config.threads // WARP * staging_bytes
     builder.launch(
         kernel,
         ceil_div(count, config.threads // config.lanes) if in_lanes else count * config.parts,
         config.threads,
-        (operation.words, tuple(problem)),
+        (operation.struct, problem),
         shared_bytes=0 if in_lanes else REDUCER_BYTES + staged + parked,
         cluster=config.parts if config.team == "cluster" else 1,
         version=config.team,
@@ -134,6 +147,7 @@ def _launch(
     )
 
 
-def array_words(array: Operand) -> tuple[Word, ...]:
+def array_struct(array: Operand | None, ndim: int) -> Struct:
     """A rows::Array."""
-    return Address.of(array), array.strides[-1], *array.strides[:-1]
+    *strides, step = array.strides if array else (0,) * ndim
+    return {"data": Address.of(array) if array else 0, "step": step, "strides": axes(strides)}

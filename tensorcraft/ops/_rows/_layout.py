@@ -1,5 +1,6 @@
 """How the arrays of a row operation lie against the result's 16-byte vectors."""
 
+import math
 from dataclasses import dataclass
 
 from ...runtime._operand import ALIGNMENT, Operand
@@ -19,6 +20,10 @@ class Rows:
     @property
     def length(self) -> int:
         return self.out.shape[-1]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.out.shape[:-1])
 
     @property
     def terms(self) -> list[Operand]:
@@ -66,6 +71,6 @@ class Rows:
 
     def _in_phase(self, array: Operand) -> bool:
         out, size = self.out, self.out.dtype.size
-        start = array.misalignment + array.offset - out.misalignment - out.offset
+        start = array.misalignment - out.misalignment
         drifts = [(a - b) * size for a, b in zip(array.strides[:-1], out.strides)]
         return all(distance % ALIGNMENT == 0 for distance in (start, *drifts))

@@ -1,18 +1,20 @@
 """tc.layer_norm, tc.rms_norm, and their forms that add a residual first."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ...core._autocast import narrowed
+from ...core._builder import PlanBuilder, Struct
+from ...core._call import call
+from ...core._expression._operands import as_number
+from ...core._op import Autocast, AxisRoles, NoOptions, Op, Request, Result, along_last_axes
 from ...runtime._dtypes import FLOAT32, FLOAT64
 from ...runtime._operand import Operand
-from ...runtime._plan import Address, Scalar, Word
-from .._builder import PlanBuilder
-from .._dispatch import call
-from .._expression._operands import as_number
-from ._launch import Operation, launch_rows, require_float
+from ...runtime._plan import Address, Scalar
+from ._launch import RowFunction, launch_rows, require_float
 from ._layout import Rows
-
-_CPP_NAMES = {"layer_norm": "LayerNorm", "rms_norm": "RmsNorm"}
+from ._norm_gradient import norm_gradient
 
 
 def layer_norm(
@@ -25,14 +27,14 @@ def layer_norm(
     stream: Any = None,
 ) -> Any:
     """`(x - mean) / sqrt(variance + eps) * weight + bias` over the last axis. `out` may be `x`."""
-    return _normalize("layer_norm", {"x": x}, weight, bias, eps, (out,), stream)[0]
+    return _normalize(LAYER_NORM, {"x": x}, weight, bias, eps, (out,), stream)[0]
 
 
 def rms_norm(
     x: Any, weight: Any = None, *, eps: float = 1e-6, out: Any = None, stream: Any = None
 ) -> Any:
     """`x / sqrt(mean(x**2) + eps) * weight` over the last axis. `out` may be `x`."""
-    return _normalize("rms_norm", {"x": x}, weight, None, eps, (out,), stream)[0]
+    return _normalize(RMS_NORM, {"x": x}, weight, None, eps, (out,), stream)[0]
 
 
 def add_layer_norm(
@@ -50,7 +52,7 @@ def add_layer_norm(
     `out` is a pair, each an array or None. `out=(x, residual)` works in place.
     """
     inputs = {"x": x, "residual": residual}
-    normalized, total = _normalize("layer_norm", inputs, weight, bias, eps, _as_pair(out), stream)
+    normalized, total = _normalize(ADD_LAYER_NORM, inputs, weight, bias, eps, _as_pair(out), stream)
     return normalized, total
 
 
@@ -68,7 +70,7 @@ def add_rms_norm(
     `out` is a pair, each an array or None. `out=(x, residual)` works in place.
     """
     inputs = {"x": x, "residual": residual}
-    normalized, total = _normalize("rms_norm", inputs, weight, None, eps, _as_pair(out), stream)
+    normalized, total = _normalize(ADD_RMS_NORM, inputs, weight, None, eps, _as_pair(out), stream)
     return normalized, total
 
 
@@ -83,14 +85,14 @@ def _as_pair(out: Any) -> Sequence[Any]:
 
 
 def _normalize(
-    name: str,
+    op: Op,
     inputs: dict[str, Any],
     weight: Any,
     bias: Any,
     eps: Any,
     outs: Sequence[Any],
     stream: Any,
-) -> list[Any]:
+) -> Sequence[Any]:
     if weight is not None:
         inputs["weight"] = weight
     if bias is not None:
@@ -98,24 +100,31 @@ def _normalize(
     eps = as_number(eps, "eps")
     if not eps >= 0:
         raise ValueError(f"eps is {eps}; pass zero or a positive number")
-    return call(plan_norm, name, inputs, outs, (eps,), stream)
+    return call(op, (), inputs, outs, {"eps": eps}, stream)
 
 
-def plan_norm(builder: PlanBuilder, operands: Mapping[str, Operand], name: str) -> None:
+def _infer(request: Request) -> list[Result]:
+    x = request.arrays["x"]
+    return [Result(x.shape, x.dtype)] * len(request.outs)
+
+
+def _plan(
+    name: str, cpp: str, builder: PlanBuilder, request: Request, results: Sequence[Operand]
+) -> None:
+    operands = request.arrays
     x, residual = operands["x"], operands.get("residual")
     require_float(x, "x")
     if x.ndim == 0:
         raise ValueError("x has no axes, and a norm needs one; pass x.reshape(1)")
-    words: list[Word] = []
-    for role in ("weight", "bias"):
-        words += _term_words(operands.get(role), role, x)
-    words.append(Scalar(0, FLOAT64 if x.dtype == FLOAT64 else FLOAT32))
+    norm = {
+        **{role: _term(operands.get(role), role, x) for role in ("weight", "bias")},
+        "eps": Scalar(0, FLOAT64 if x.dtype == FLOAT64 else FLOAT32),
+    }
     if residual:
         if residual.dtype != x.dtype:
             raise TypeError(f"residual is {residual.dtype}, but x is {x.dtype}; convert one")
         residual = residual.broadcast_to(x.shape, "residual")
 
-    results = [builder.result(x.shape, x.dtype, index) for index in range(len(builder.outs))]
     for result in results:
         builder.allow_in_place(x, result)
         builder.allow_in_place(residual or x, result)
@@ -123,14 +132,12 @@ def plan_norm(builder: PlanBuilder, operands: Mapping[str, Operand], name: str) 
         return
     total = results[1] if residual else None
     rows = Rows(x, results[0], residual, total, operands.get("weight"), operands.get("bias"))
-    kernel = f"add_{name}" if residual else name
-    operation = Operation(kernel, "normalization/norm.cuh", _CPP_NAMES[name], tuple(words))
-    launch_rows(builder, operation, rows)
+    launch_rows(builder, RowFunction(name, "normalization/norm.cuh", cpp, norm), rows)
 
 
-def _term_words(term: Operand | None, role: str, x: Operand) -> tuple[Word, Word]:
+def _term(term: Operand | None, role: str, x: Operand) -> Struct:
     if term is None:
-        return 0, 0
+        return {"data": 0, "step": 0}
     if term.shape != x.shape[-1:]:
         raise ValueError(
             f"{role} has shape {term.shape}; pass one of shape {x.shape[-1:]}, x's last axis"
@@ -139,4 +146,38 @@ def _term_words(term: Operand | None, role: str, x: Operand) -> tuple[Word, Word
         raise TypeError(
             f"{role} is {term.dtype}; convert it to x's dtype, {x.dtype}, or to float32"
         )
-    return Address.of(term), term.strides[0]
+    return {"data": Address.of(term), "step": term.strides[0]}
+
+
+def _autocast(dtypes: Mapping[str, str], _: str) -> Mapping[str, str]:
+    """As PyTorch adds the two."""
+    is_mixed = dtypes["x"] != dtypes["residual"]
+    return narrowed(dtypes, ("x", "residual"), "float32") if is_mixed else {}
+
+
+def _axes(ndims: Mapping[str, int], _: NoOptions) -> dict[str, AxisRoles]:
+    roles = {name: along_last_axes(ndim, ndims["x"]) for name, ndim in ndims.items()}
+    return {
+        name: (*x[:-1], None) if name in ("x", "residual") else (None,) for name, x in roles.items()
+    }
+
+
+def _record(name: str, cpp: str) -> Op:
+    adds, is_centered = name.startswith("add_"), cpp == "LayerNorm"
+    return Op(
+        name=name,
+        inputs=("x", *["residual"] * adds, "weight", *["bias"] * is_centered),
+        outputs=("result", *["sum"] * adds),
+        options=NoOptions,
+        infer=_infer,
+        plan=functools.partial(_plan, name, cpp),
+        gradient=norm_gradient(is_centered, adds),
+        autocast=Autocast(_autocast) if adds else None,
+        axes=_axes,
+    )
+
+
+LAYER_NORM = _record("layer_norm", "LayerNorm")
+RMS_NORM = _record("rms_norm", "RmsNorm")
+ADD_LAYER_NORM = _record("add_layer_norm", "LayerNorm")
+ADD_RMS_NORM = _record("add_rms_norm", "RmsNorm")

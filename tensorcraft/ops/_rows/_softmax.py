@@ -1,30 +1,29 @@
 """tc.softmax and tc.log_softmax."""
 
+import functools
 import operator
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from ...core._builder import PlanBuilder
+from ...core._call import NO_NUMBERS, call
+from ...core._op import Array, AxisRoles, Gradient, Op, Request, Result, Saved
 from ...runtime._operand import Operand
-from .._builder import PlanBuilder
-from .._dispatch import call
+from .._elementwise._evaluate import evaluate, wide
+from .._gemm._sums import sum_to
 from ._columns import launch_columns, suits_columns
-from ._launch import Operation, launch_rows, require_float
+from ._launch import RowFunction, launch_rows, require_float
 from ._layout import Rows
-
-_OPERATIONS = {
-    "softmax": Operation("softmax", "softmax/softmax.cuh", "Softmax"),
-    "log_softmax": Operation("log_softmax", "softmax/softmax.cuh", "LogSoftmax"),
-}
 
 
 def softmax(x: Any, axis: int = -1, *, out: Any = None, stream: Any = None) -> Any:
     """`exp(x) / sum(exp(x))` along `axis`, without overflow. `out` may be `x`."""
-    return call(plan_softmax, ("softmax", _as_axis(axis)), {"x": x}, (out,), (), stream)[0]
+    return call(SOFTMAX, (_as_axis(axis),), {"x": x}, (out,), NO_NUMBERS, stream)[0]
 
 
 def log_softmax(x: Any, axis: int = -1, *, out: Any = None, stream: Any = None) -> Any:
     """`x - log(sum(exp(x)))` along `axis`, without overflow. `out` may be `x`."""
-    return call(plan_softmax, ("log_softmax", _as_axis(axis)), {"x": x}, (out,), (), stream)[0]
+    return call(LOG_SOFTMAX, (_as_axis(axis),), {"x": x}, (out,), NO_NUMBERS, stream)[0]
 
 
 def _as_axis(axis: Any) -> int:
@@ -34,22 +33,55 @@ def _as_axis(axis: Any) -> int:
         raise TypeError(f"axis is a {type(axis).__name__}; pass one integer") from None
 
 
-def plan_softmax(
-    builder: PlanBuilder, operands: Mapping[str, Operand], options: tuple[str, int]
+class Options(NamedTuple):
+    axis: int
+
+
+def _plan(
+    function: RowFunction, builder: PlanBuilder, request: Request, results: Sequence[Operand]
 ) -> None:
-    name, axis = options
-    x = operands["x"]
+    x, (out,), (axis,) = request.arrays["x"], results, request.options
     require_float(x, "x")
     ndim = max(x.ndim, 1)  # as in PyTorch, a single value is a row of one
     if not -ndim <= axis < ndim:
         raise ValueError(f"axis is {axis}, but x has shape {x.shape}; use {-ndim} to {ndim - 1}")
-    out = builder.result(x.shape, x.dtype)
     builder.allow_in_place(x, out)
     if out.size == 0:
         return
     order = [*(other for other in range(ndim) if other != axis % ndim), axis]
     x, out = ((array if array.ndim else array.with_axis(0)).permuted(order) for array in (x, out))
     if suits_columns(out, builder.device.sm_count):
-        launch_columns(builder, _OPERATIONS[name], x, out)
+        launch_columns(builder, function, x, out)
     else:
-        launch_rows(builder, _OPERATIONS[name], Rows(x, out))
+        launch_rows(builder, function, Rows(x, out))
+
+
+def _backward(is_log: bool, saved: Saved, grads: Sequence[Array]) -> Mapping[str, Array]:
+    y, (g,) = saved.arrays["result"], grads
+    shape = tuple(1 if axis == saved.options.axis % y.ndim else n for axis, n in enumerate(y.shape))
+    terms = g if is_log else evaluate("g * y", wide(y), y=y, g=g)
+    derivative = "g - exp(y) * total" if is_log else "y * (g - total)"
+    return {"x": evaluate(derivative, y.dtype, y=y, g=g, total=sum_to(terms, shape, wide(y)))}
+
+
+def _axes(ndims: Mapping[str, int], options: Options) -> dict[str, AxisRoles]:
+    ndim = ndims["x"]
+    return {"x": tuple(None if axis == options.axis % ndim else axis for axis in range(ndim))}
+
+
+def _record(name: str, cpp: str) -> Op:
+    backward = functools.partial(_backward, name == "log_softmax")
+    return Op(
+        name=name,
+        inputs=("x",),
+        outputs=("result",),
+        options=Options,
+        infer=lambda request: [Result(request.arrays["x"].shape, request.arrays["x"].dtype)],
+        plan=functools.partial(_plan, RowFunction(name, "softmax/softmax.cuh", cpp)),
+        gradient=Gradient(lambda _: ("x",), lambda *_: ("result",), backward),
+        axes=_axes,
+    )
+
+
+SOFTMAX = _record("softmax", "Softmax")
+LOG_SOFTMAX = _record("log_softmax", "LogSoftmax")

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from ...core._call import call
 from ...runtime._dtypes import as_dtype
 from ...runtime._imports import with_imported
 from ...runtime._libraries import Importer, adapter_for
 from ...runtime._plan import Number
 from ...runtime._settings import current_settings
-from .._dispatch import call
 from .._scaling import add_scaling
 from ._convert import cast, to_csr
+from ._op import ANALYSE, PRODUCTS, TABLE
 from ._place import Place
-from ._planner import TABLE, Options, plan_product, plan_table
 from ._storage import COLUMNS, ROW_POINTERS, VALUES, Storage, storage_of
 from ._validate import validate
 
@@ -87,7 +87,7 @@ class SparseMatrix:
             source = place.take(source)
             self._nnz = validate(source)
             csr = _trimmed_copy(to_csr(source, place.module), self._nnz, place.module)
-            (table,) = call(plan_table, csr.shape, csr.arrays)
+            (table,) = call(ANALYSE, (csr.shape, None), csr.arrays)
             int(table[-1])  # waits for all of the above, so that any stream may use the result
         self._storage: Storage = csr._replace(arrays={**csr.arrays, TABLE: table})
         # By the type of dense operand that they go with.
@@ -142,10 +142,9 @@ def multiply(
     operand = dense[name]
     kind = type(operand)
     storage = a._views.get(kind, a._storage) if isinstance(a, SparseMatrix) else storage_of(a)
-    options: Options = (name, storage.shape, tuple(numbers), config)
-    scalars = tuple(numbers.values())
+    op, options = PRODUCTS[name], (storage.shape, config)
     if storage.format == "csr" and isinstance(operand, type(storage.arrays[VALUES])):
-        return call(plan_product, options, dense | storage.arrays, (out,), scalars, stream)[0]
+        return call(op, options, dense | storage.arrays, (out,), numbers, stream)[0]
 
     library = adapter_for(operand, name, current_settings().simulated is not None)
     if isinstance(library, Importer):
@@ -159,4 +158,4 @@ def multiply(
     with place.current(stream), place.holding(storage) as is_held:
         views = (a._held_views if is_held else a._views) if isinstance(a, SparseMatrix) else {}
         csr = views[kind] = views.get(kind) or to_csr(place.take(storage), place.module)
-        return call(plan_product, options, dense | csr.arrays, (out,), scalars)[0]
+        return call(op, options, dense | csr.arrays, (out,), numbers)[0]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from ...core._builder import ceil_div, next_power_of_two, round_up
 from ...runtime._arch import CudaArch, Device
-from .._builder import ceil_div, next_power_of_two, round_up
 
 # Every span is a multiple of this many steps, so one table of a prepared matrix serves them all.
 STEP_UNIT = 128

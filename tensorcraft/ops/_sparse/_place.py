@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime._arrays import HOST, CuPyLibrary, Library, NumPyLibrary, TorchLibrary, stream_handle
+from ...runtime._arrays import HOST, CuPyLibrary, Library, NumPyLibrary, stream_handle
 from ...runtime._dtypes import as_dtype
 from ...runtime._holds import Span
 from ...runtime._libraries import NumPyImporter, adapter_for
 from ...runtime._loans import holding
 from ...runtime._settings import current_settings
 from ...runtime._setup import import_cupy, require_gpu
+from ...runtime._torch_arrays import TorchLibrary
 from ._storage import VALUES, Storage, check_layout
 
 

@@ -1,13 +1,16 @@
 """The executor that runs plans on the CPU."""
 
 import contextlib
+import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from ...jit._render import KernelSpec
 from .._arch import Device
 from .._errors import CudaError
 from .._operand import Operand
-from .._plan import Launch, Number, Plan, Program, TensorMap, pack_words
+from .._plan import Launch, Plan, Program, TensorMap, pack_parameter
 from ._kernel import Kernel, load_kernel
 from ._limits import check_launch
 from ._memory import GlobalMemory
@@ -26,14 +29,25 @@ class SimulatorExecutor:
         self.device = device
         self._arrangement = arrangement
 
+    def compile(self, spec: KernelSpec) -> bool:
+        return load_kernel(spec, self.device.features)[1]
+
     def load(self, plan: Plan, inputs: Sequence[Operand]) -> tuple[Program, list[bool]]:
-        loaded = [load_kernel(launch.kernel, self.device.features) for launch in plan.launches]
-        kernels = tuple(kernel for kernel, _ in loaded)
+        loaded = [self._kernel(launch) for launch in plan.launches]
+        plan = plan._replace(launches=tuple(launch for launch, _, _ in loaded))
+        kernels = tuple(kernel for _, kernel, _ in loaded)
         for launch, kernel in zip(plan.launches, kernels):
             check_launch(launch, kernel, self.device)
         arrangement = self._arrangement or _draw_arrangement(plan, inputs)
         program = _Program(self.device, plan, tuple(inputs), kernels, arrangement)
-        return program, [compiled for _, compiled in loaded]
+        return program, [compiled for _, _, compiled in loaded]
+
+    def _kernel(self, launch: Launch) -> tuple[Launch, Kernel, bool]:
+        if isinstance(launch.kernel, KernelSpec):
+            return launch, *load_kernel(launch.kernel, self.device.features)
+        user, compiled = launch.kernel.take(self)
+        # A driver would take the size of its clusters from the kernel's own attribute.
+        return launch._replace(cluster=max(user.kernel.cluster, 1)), user.kernel, compiled
 
 
 def _draw_arrangement(plan: Plan, inputs: Sequence[Operand]) -> Arrangement:
@@ -50,32 +64,36 @@ class _Program:
     kernels: tuple[Kernel, ...]
     arrangement: Arrangement
 
-    def run(self, pointers: Sequence[int], numbers: tuple[Number, ...], stream: int) -> None:
+    def fits(self, stream: int) -> bool:
+        return True
+
+    def run(self, pointers: Sequence[int], numbers: Sequence[Any], stream: int) -> None:
         plan = self.plan
-        with contextlib.closing(GlobalMemory(self.arrangement.guard_start)) as memory:
+        with contextlib.closing(GlobalMemory(self.arrangement.guard_start, plan.names)) as memory:
             memory.copy_in(self.inputs, plan.results, plan.scratch_bytes, pointers)
             for launch, kernel in zip(plan.launches, self.kernels):
                 self._launch(launch, kernel, memory, numbers)
             if (stray := memory.copy_out()) is not None:
                 raise CudaError(
                     "CUDA_ERROR_ILLEGAL_ADDRESS",
-                    f"a write outside the results; {memory.describe(stray)}",
+                    f"a write outside the writable arrays; {memory.describe(stray)}",
                     " or ".join(launch.kernel.name for launch in plan.launches),
                 )
 
     def _launch(
-        self, launch: Launch, kernel: Kernel, memory: GlobalMemory, numbers: Sequence[Number]
+        self, launch: Launch, kernel: Kernel, memory: GlobalMemory, numbers: Sequence[Any]
     ) -> None:
         name = launch.kernel.name
         arguments = [
             encode(parameter, memory.pointers, self.device, name)
             if isinstance(parameter, TensorMap)
-            else pack_words(parameter, memory.pointers, numbers)
+            else pack_parameter(parameter, memory.pointers, numbers)
             for parameter in launch.parameters
         ]
         fault = scheduler().run(
             kernel.entry, kernel.static_shared_bytes, launch, arguments, self.arrangement
         )
+        ctypes.CDLL(None).fflush(None)  # what the kernel has printed
         if fault is not None:
             place = f"; {memory.describe(fault.address)}" if fault.address else ""
             raise CudaError(fault.name, fault.description + place, name)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from .._arch import PORTABLE_CLUSTER, Device
 from .._errors import CudaError
-from .._plan import Launch, Parameter, Scalar, TensorMap
+from .._plan import Argument, Launch, Parameter, Scalar, TensorMap
 from ._kernel import Kernel
 from ._tensor_map import TENSOR_MAP_BYTES
 
@@ -17,7 +17,7 @@ _MAX_PARAMETER_BYTES = 4096
 
 
 def check_launch(launch: Launch, kernel: Kernel, device: Device) -> None:
-    for problem in cluster_problems(launch, kernel, device):
+    for problem in _cluster_problems(launch, kernel, device):
         raise CudaError("CUDA_ERROR_INVALID_CLUSTER_SIZE", problem, launch.kernel.name)
     for problem in (*_size_problems(launch, kernel, device), *_parameter_problems(launch, kernel)):
         raise CudaError("CUDA_ERROR_INVALID_VALUE", problem, launch.kernel.name)
@@ -43,7 +43,7 @@ def _size_problems(launch: Launch, kernel: Kernel, device: Device) -> Iterator[s
         )
 
 
-def cluster_problems(launch: Launch, kernel: Kernel, device: Device) -> Iterator[str]:
+def _cluster_problems(launch: Launch, kernel: Kernel, device: Device) -> Iterator[str]:
     if (launch.cluster > 1 or kernel.cluster) and not device.features.has_clusters:
         yield f"{device.arch} has no clusters"
     # Only a cluster that the launch asks for is allowed past the portable size.
@@ -72,6 +72,8 @@ def _sizes(parameter: Parameter) -> tuple[int, ...]:
     """The sizes that a kernel may declare for it."""
     if isinstance(parameter, TensorMap):
         return (TENSOR_MAP_BYTES,)
+    if isinstance(parameter, Argument):
+        return (parameter.layout.size,)
     if isinstance(parameter, tuple):
         return (8 * len(parameter) or 1,)
     return (8, parameter.dtype.size) if isinstance(parameter, Scalar) else (8,)

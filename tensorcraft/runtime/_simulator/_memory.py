@@ -44,7 +44,7 @@ class _Buffer:
             [n if stride else 1 for n, stride in zip(x.shape, x.strides)],
             f"u{size}",
             bytes_at(self.low + shift, self.high - self.low),
-            self.pointer + x.offset - self.low,
+            self.pointer - self.low,
             [stride * size for stride in x.strides],
         )
 
@@ -105,7 +105,7 @@ class GlobalMemory:
 
     def __init__(self, guard_start: bool, names: Sequence[str] = ()) -> None:
         self._guard_start = guard_start
-        self._names = names  # of the buffers, if they have any
+        self._names = names  # of the first buffers
         self._regions: list[_Region] = []
         self.pointers: list[int] = []
 
@@ -152,7 +152,7 @@ class GlobalMemory:
         if not places or min(places)[0] > GUARD_BYTES:
             return f"the address {address:#x} is near no buffer"
         _, _, offset, buffer = min(places)
-        name = self._names[buffer.index] if self._names else f"buffer {buffer.index}"
+        name = dict(enumerate(self._names)).get(buffer.index, f"buffer {buffer.index}")
         return (
             f"the address is byte {offset} of {name} ({buffer.role}), "
             f"which spans {buffer.high - buffer.low} bytes"

@@ -17,7 +17,7 @@ _TAG = 0x70616D726F736E74
 
 
 def encode(tensor: TensorMap, pointers: Sequence[int], device: Device, kernel: str) -> bytes:
-    base = pointers[tensor.address.buffer] + tensor.address.offset
+    base = pointers[tensor.address.buffer]
     for problem in _problems(tensor, base, device):
         raise CudaError("CUDA_ERROR_INVALID_VALUE", f"bad tensor map: {problem}", kernel)
     if tensor.box[0] * tensor.dtype.size < tensor.swizzle_bytes:

@@ -1,27 +1,17 @@
-"""Builds and runs a user's kernel on the simulator."""
+"""Builds a user's kernel for the simulator."""
 
-import contextlib
-import ctypes
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from ...jit._errors import failed
 from ...jit._render import KERNELS
 from ...jit._signature import CType, read_signature
 from ...jit._user_source import KernelName, UserSource
 from ...jit._user_text import Declaration, without_comments
-from .._arch import Device
-from .._errors import CudaError
-from .._plan import Launch
-from .._user_launch import ArrayArgument, Packing
 from ._compiler import find_compiler
 from ._executor import SimulatorExecutor
 from ._kernel import Kernel, kernel_flags, open_kernel
-from ._limits import cluster_problems
-from ._memory import GlobalMemory
-from ._scheduler import SOURCES, Arrangement, scheduler
+from ._scheduler import SOURCES, scheduler
 
 # The host's headers are hidden, as from NVRTC. Other kernels of the same file must count neither
 # for shared memory nor for inline PTX.
@@ -50,8 +40,7 @@ def load(executor: SimulatorExecutor, source: UserSource) -> tuple["SimulatedKer
             kernel = open_kernel(library)
         except OSError as error:  # a function that is declared, and defined nowhere
             raise failed(name, "the simulator", str(error), text) from None
-    parameters = read_signature(library.contents)
-    return SimulatedKernel(device, kernel, parameters, declaration), library.is_new
+    return SimulatedKernel(kernel, read_signature(library.contents), declaration), library.is_new
 
 
 def _for_the_host(text: str) -> str:
@@ -83,9 +72,8 @@ def _entry_definition(name: KernelName, declaration: Declaration | None) -> str:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SimulatedKernel:
-    device: Device
     kernel: Kernel
     parameters: tuple[CType, ...]
     declaration: Declaration | None
@@ -97,47 +85,3 @@ class SimulatedKernel:
     @property
     def static_shared_bytes(self) -> int:
         return self.kernel.static_shared_bytes
-
-    def program(
-        self, launch: Launch, packing: Packing, arrays: Sequence[ArrayArgument]
-    ) -> "_Program":
-        launch = replace(launch, cluster=max(self.kernel.cluster, 1))
-        for problem in cluster_problems(launch, self.kernel, self.device):
-            raise CudaError("CUDA_ERROR_INVALID_CLUSTER_SIZE", problem, launch.kernel.name)
-        ordered = tuple(sorted(arrays, key=lambda array: array.is_written))
-        return _Program(self.kernel, launch, packing, ordered)
-
-
-@dataclass(frozen=True)
-class _Program:
-    kernel: Kernel
-    launch: Launch
-    packing: Packing
-    arrays: tuple[ArrayArgument, ...]  # those that are only read come first
-
-    def run(self, values: list[Any], stream: int) -> None:
-        name, arrays = self.launch.kernel.name, self.arrays
-        sizes = [array.bytes.shape for array in arrays]
-        arrangement = Arrangement.drawn_from((sizes, name, self.launch.grid, self.launch.block))
-        names = [array.name for array in arrays]
-        with contextlib.closing(GlobalMemory(arrangement.guard_start, names)) as memory:
-            memory.copy_in(
-                [array.bytes for array in arrays if not array.is_written],
-                [array.bytes for array in arrays if array.is_written],
-                (),
-                [values[array.bytes.buffer] for array in arrays],
-            )
-            moved = list(values)
-            for array, pointer in zip(arrays, memory.pointers):
-                moved[array.bytes.buffer] = pointer
-            data = self.packing.layout.pack(*moved)
-            parameters = [data[i : i + n] for i, n in zip(self.packing.offsets, self.packing.sizes)]
-            entry, static_bytes = self.kernel.entry, self.kernel.static_shared_bytes
-            fault = scheduler().run(entry, static_bytes, self.launch, parameters, arrangement)
-            ctypes.CDLL(None).fflush(None)  # what the kernel has printed
-            if fault is not None:
-                place = f"; {memory.describe(fault.address)}" if fault.address else ""
-                raise CudaError(fault.name, fault.description + place, name)
-            if (stray := memory.copy_out()) is not None:
-                problem = f"a write outside the writable arrays; {memory.describe(stray)}"
-                raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS", problem, name)

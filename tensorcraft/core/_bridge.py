@@ -1,0 +1,17 @@
+"""How a call reaches tensorcraft.torch, which builds on this package and imports PyTorch."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+# They import and return torch._eager and torch._compile. The package's top level sets them.
+for_eager: Callable[[], Any]
+for_compiler: Callable[[], Any]
+
+
+def is_compiling() -> bool:
+    """Whether torch.compile is tracing this call. PyTorch must be in sys.modules."""
+    try:
+        return sys.modules["torch"].compiler.is_dynamo_compiling()  # type: ignore[no-any-return]
+    except AttributeError:  # another thread is still importing it, or it is older than 2.3
+        return False

@@ -1,0 +1,37 @@
+"""Stand-ins for arrays. A choice of kernel is made for a stand-in, and serves its whole bucket."""
+
+from collections.abc import Sequence
+
+from ..runtime._operand import ALIGNMENT, Operand
+from ._builder import gcd, round_up
+
+_LINE_BYTES = 128
+
+
+def bucket(size: int, bits: int = 4) -> int:
+    """The size rounded up to this many significant bits: with four, by less than an eighth."""
+    unit = 1 << max(size.bit_length() - bits, 0)
+    return round_up(size, unit)
+
+
+def line_bucket(size: int, element_bytes: int, bits: int = 4) -> int:
+    """For a contiguous axis: lines stay whole cache lines, whole vectors, or ragged."""
+    top, line_bytes = bucket(size, bits), size * element_bytes
+    if top == size or line_bytes % _LINE_BYTES == 0:
+        return top
+    return top - (1 if line_bytes % ALIGNMENT else ALIGNMENT // element_bytes)
+
+
+def resized(x: Operand, shape: Sequence[int]) -> Operand:
+    """An array of another shape, with the same order of axes, broadcasts, gaps and alignment."""
+    stepped = [axis for axis in range(x.ndim) if x.shape[axis] != 1 and x.strides[axis] != 0]
+    line, vector = _LINE_BYTES // x.dtype.size, ALIGNMENT // x.dtype.size
+    strides, reach, old_reach = [0] * x.ndim, 1, 1
+    for axis in sorted(stepped, key=lambda axis: abs(x.strides[axis])):
+        stride = x.strides[axis]
+        if stride != old_reach:
+            gap = 1 if stride < 0 else line if stride % line == 0 else int(gcd(vector, stride))
+            reach = round_up(reach, line) + gap
+        strides[axis] = reach
+        reach, old_reach = reach * shape[axis], abs(stride) * x.shape[axis]
+    return x.view(shape, strides)

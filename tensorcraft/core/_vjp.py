@@ -1,0 +1,120 @@
+"""tc.vjp: the gradient of one operation, on arrays of any library."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..runtime._dtypes import as_dtype
+from ..runtime._imports import with_imported
+from ..runtime._libraries import Importer, adapter_for, is_array
+from ..runtime._settings import current_settings, using
+from ._call import call
+from ._op import Array, Call, Saved
+
+Pullback = Callable[..., tuple[Array | None, ...]]
+
+
+def vjp(operation: Callable[..., Any], /, *args: Any, **options: Any) -> tuple[Any, Pullback]:
+    """Runs one operation, and returns its result and a function that gives its gradients.
+
+    >>> y, pullback = tc.vjp(tc.linear, x, weight, bias, activation="gelu")
+    >>> dx, dweight, dbias = pullback(dy)
+
+    `pullback` takes the gradient of the result, or a tuple of them for a tuple of results. It
+    returns one gradient for each positional argument: None for a number, an integer array, and
+    rope's tables. It reads the arguments and the result again, so leave them unchanged until then.
+    """
+    settings = current_settings()
+    seen: list[tuple[Call, Sequence[Array]]] = []
+    names: list[str | None] = []
+
+    def run(whole: Call) -> Sequence[Array]:
+        if seen:
+            raise ValueError("tc.vjp takes one operation, and this function calls several")
+        names.extend(_differentiable(whole, args, options))
+        with using(settings):
+            seen.append((whole, call(*whole)))
+        return seen[0][1]
+
+    with using(settings.changed(on_call=run)):
+        result = operation(*args, **options)
+    returned = result if isinstance(result, tuple) else (result,)
+    if not seen or list(map(id, returned)) != list(map(id, seen[0][1])):
+        raise ValueError("tc.vjp takes one of TensorCraft's operations, such as tc.linear")
+
+    def pullback(grad: Any, *, stream: Any = None) -> tuple[Array | None, ...]:
+        with using(settings):
+            found = _backward(*seen[0], [name for name in names if name], grad, stream)
+        return tuple(name and found[name] for name in names)
+
+    return result, pullback
+
+
+def _differentiable(
+    whole: Call, args: Sequence[Any], options: Mapping[str, Any]
+) -> list[str | None]:
+    """For each positional argument, its name as an input if it has a gradient."""
+    gradient = whole.op.gradient
+    having = gradient.inputs(whole) if gradient else ()
+    if not having or any(out is not None for out in whole.outs):
+        raise ValueError(
+            f"{whole.op.name} has no gradient, or none with these options; docs/gradients.md "
+            "lists those that have one"
+        )
+    unclaimed = {name: x for name, x in whole.inputs.items() if options.get(name) is not x}
+    names: list[str | None] = []
+    for place, arg in enumerate(args):
+        name = next((name for name, x in unclaimed.items() if x is arg), None)
+        if name is None and is_array(arg):
+            raise ValueError(
+                f"argument {place} does not reach {whole.op.name} as it is; tc.vjp takes one of "
+                "TensorCraft's operations, such as tc.linear"
+            )
+        unclaimed.pop(name or "", None)
+        is_real = name in having and as_dtype(arg.dtype, f"argument {place}").kind == "float"
+        names.append(name if is_real else None)
+    return names
+
+
+def _backward(
+    whole: Call, results: Sequence[Array], needs: list[str], grad: Any, stream: Any
+) -> Mapping[str, Array]:
+    op, gradient = whole.op, whole.op.gradient
+    assert gradient is not None
+    grads = list(grad) if isinstance(grad, tuple | list) else [grad]
+    if len(grads) != len(results):
+        raise ValueError(f"grad has {len(grads)} array(s), and the call has {len(results)} results")
+    outputs = op.outputs[: len(results)]
+    # An expression may call its operands anything, so only they have plain names here.
+    arrays = {**whole.inputs, **{f"the {name}": x for name, x in zip(outputs, results)}}
+    arrays |= {f"the gradient of the {name}": x for name, x in zip(outputs, grads)}
+    simulated = current_settings().simulated is not None
+    adapters = {name: adapter_for(x, name, simulated) for name, x in arrays.items()}
+
+    def run(converted: Mapping[str, Array], _: Any, stream: Any) -> list[Array]:
+        usable = {**arrays, **converted}
+        made = {name: usable[f"the {name}"] for name in outputs}
+        seeds = [usable[f"the gradient of the {name}"] for name in outputs]
+        for x, seed in zip(made.values(), seeds):
+            if seed.shape != x.shape:
+                raise ValueError(
+                    f"grad has shape {tuple(seed.shape)}, and its result {tuple(x.shape)}"
+                )
+        inputs = {name: usable[name] for name in whole.inputs}
+        saved = Saved(
+            op.options._make(whole.options),
+            whole.numbers,
+            made | inputs,
+            {name: x.shape for name, x in inputs.items()},
+            {name: x.dtype for name, x in inputs.items()},
+            needs,
+        )
+        first = next(iter(inputs.values()))
+        with adapter_for(first, "an input", simulated).computing(first, stream):  # type: ignore[union-attr]
+            found = gradient.backward(saved, seeds)
+        return [found[name] for name in needs]
+
+    foreign = {name: arrays[name] for name, x in adapters.items() if isinstance(x, Importer)}
+    if not foreign:
+        return dict(zip(needs, run({}, None, stream)))
+    importer: Any = adapters[next(iter(foreign))]
+    return dict(zip(needs, with_imported(importer, run, foreign, [None] * len(needs), stream)))

@@ -1,0 +1,222 @@
+"""tc.Kernel."""
+
+import os
+import re
+import sys
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from ..core import _bridge
+from ..core._call import call
+from ..core._op import Call
+from ..core._prepared import Prepared
+from ..core._rehearsal import rehearsing
+from ..jit._files import native_path
+from ..jit._user_source import build_cubin
+from ..jit._user_template import is_value_name, value_names
+from ..jit._user_text import read_text, tidy
+from ..runtime._arch import DEVICES, parse_arch
+from ..runtime._errors import ConfigError
+from ..runtime._plan import Argument, pack_parameter
+from ..runtime._settings import current_settings
+from ..runtime._target import compile_target
+from ._arguments import Sorting, current_device, likely_device, sort_arguments
+from ._code import Code, Recipe
+from ._host import launch_from_host
+from ._limits import Geometry
+from ._op import KERNEL
+from ._tuned import tuning_key
+
+StrPath = str | os.PathLike[str]
+
+
+class Kernel:
+    """Your own CUDA kernel, compiled on first use and cached.
+
+    source: CUDA C++, or the path of a file. It is a Jinja template of the upper-case keywords.
+    name: a __global__ function, such as "add", "ns::add" or "add<{{ T }}>".
+    include_dirs: where #include looks, after the file's own folder (or the current one).
+    options: for NVRTC, such as "--use_fast_math" or "-DNDEBUG".
+    strided: the pointer parameters whose arrays need not be contiguous.
+    """
+
+    def __init__(
+        self,
+        source: StrPath,
+        name: str,
+        *,
+        include_dirs: StrPath | Iterable[StrPath] = (),
+        options: str | Iterable[str] = (),
+        strided: str | Iterable[str] = (),
+        **values: Any,
+    ) -> None:
+        if not isinstance(source, str | os.PathLike) or not isinstance(name, str):
+            raise TypeError(
+                f"source is a {type(source).__name__} and name a {type(name).__name__}; pass CUDA "
+                "code or a path, and then the name of a __global__ function"
+            )
+        if isinstance(source, str) and re.search(r"[\n{;#]", source):
+            template, filename, folder = tidy(source), "<source>", Path.cwd()
+        else:
+            path = native_path(source).expanduser()
+            template, filename, folder = read_text(path), str(path), path.resolve().parent
+        flags = _several(options)
+        searched = [*_several(include_dirs), *(flag[2:] for flag in flags if flag[:2] == "-I")]
+        folders = tuple(native_path(place).expanduser().resolve() for place in searched)
+        for missing in (place for place in folders if not place.is_dir()):
+            raise NotADirectoryError(f"include_dirs has {missing}, which is not a folder")
+        flags = tuple(flag for flag in flags if flag[:2] != "-I")
+        pointers = frozenset(_several(strided))
+        self.__setstate__(
+            (Recipe(template, name, filename, folder, folders, flags, pointers), values)
+        )
+
+    def __call__(
+        self,
+        grid: int | Sequence[int],
+        block: int | Sequence[int],
+        args: Sequence[Any] = (),
+        shared_mem: int = 0,
+        *,
+        stream: Any = None,
+    ) -> None:
+        """Launches `grid` blocks of `block` threads, with `shared_mem` bytes of extern __shared__.
+
+        `args` are checked and converted by the kernel's C signature. The launch goes to `stream`,
+        by default the current one of the arrays' library. NumPy arrays are copied to the GPU, and
+        back unless their pointer is const.
+        """
+        is_traced = "torch" in sys.modules and _bridge.is_compiling()
+        if is_traced:
+            sorting = _bridge.for_compiler().sort_arguments(self._code.handle, args)
+        elif type(args) is not tuple or not (sorting := self._sortings.get((*map(type, args),))):
+            sorting = self._sort(grid, block, args, shared_mem)
+        read, outs, written, numbers, is_on_host = sorting
+        if type(grid) is list or type(block) is list:
+            grid, block = (tuple(x) if type(x) is list else x for x in (grid, block))
+        inputs, targets, values = {}, [], {}
+        for name, place in read:
+            inputs[name] = args[place]
+        for place in outs:
+            targets.append(args[place])
+        for name, place in numbers:
+            values[name] = args[place]
+        options = (self._code.handle, written, grid, block, shared_mem)
+        if is_on_host:
+            launch_from_host(Call(KERNEL, options, inputs, targets, values, stream))
+        else:
+            call(KERNEL, options, inputs, targets, values, stream)
+
+    def check(
+        self,
+        grid: int | Sequence[int],
+        block: int | Sequence[int],
+        args: Sequence[Any] | None = None,
+        shared_mem: int = 0,
+    ) -> None:
+        """Raises what that launch would raise, and launches nothing. `args` may be left out.
+
+        A size that no kernel could have raises ConfigError before anything is compiled.
+        """
+        settings = current_settings()
+        if args is not None:
+            with rehearsing(_check_numbers):
+                self(grid, block, args, shared_mem)
+            return
+        executor = settings.executor(current_device(settings))
+        geometry = Geometry.checked(grid, block, shared_mem, executor.device)
+        if not all(geometry.grid):
+            raise ConfigError(f"grid is {grid}, which has no blocks; round up with -(-n // size)")
+        geometry.check_kernel(self.name, self._code.loaded(executor), executor.device)
+
+    def compile(self, arch: str | int | None = None) -> None:
+        """Compiles now: for where launches go, or with NVRTC and no GPU for `arch` ("sm_90")."""
+        if arch is None:
+            settings = current_settings()
+            self._code.loaded(settings.executor(current_device(settings)))
+            return
+        device, source = DEVICES[parse_arch(arch, "arch")], self._code.source
+        build_cubin(source, source.gpu_unit(device.features.flags()), compile_target(device))
+
+    def with_values(self, **values: Any) -> "Kernel":
+        """A kernel like this one, with some template values replaced or added."""
+        recipe = self._code.recipe
+        known = {*self.values, *value_names(recipe.template), *value_names(recipe.name)}
+        for name in sorted(values.keys() - known):
+            raise TypeError(f"{name} is no template value of {recipe.name}; it has {sorted(known)}")
+        other = object.__new__(type(self))
+        other.__setstate__((recipe, {**self.values, **values}))
+        return other
+
+    def tuned(self, *args: Any) -> "Kernel":
+        """The kernel that `tune` found quickest for such arguments on this GPU model, or this one.
+
+        Look it up once and keep it: each call makes a new kernel.
+        """
+        settings = current_settings()
+        file, key = (
+            settings.tuning_file(likely_device(settings, args)),
+            tuning_key(self._code, args),
+        )
+        winner = file.winners.get(key)
+        if winner is not None:
+            try:
+                return self.with_values(**winner.fields)
+            except TypeError as error:
+                file.warn_unusable(key, str(error))
+        return self
+
+    @property
+    def name(self) -> str:
+        return self._code.name
+
+    @property
+    def values(self) -> Mapping[str, Any]:
+        """The template values, as they were given."""
+        return MappingProxyType(self._code.values)
+
+    @property
+    def source(self) -> str:
+        """The C++ that the template gives."""
+        return "\n".join(line for _, line in self._code.source.lines)
+
+    def __repr__(self) -> str:
+        values = "".join(f", {name}={value!r}" for name, value in self.values.items())
+        return f"Kernel({self._code.recipe.filename!r}, {self._code.recipe.name!r}{values})"
+
+    def __getstate__(self) -> tuple[Recipe, dict[str, Any]]:
+        return self._code.recipe, dict(self.values)
+
+    def __setstate__(self, state: tuple[Recipe, dict[str, Any]]) -> None:
+        for name in (name for name in state[1] if not is_value_name(name)):
+            raise TypeError(
+                f"tc.Kernel has no option {name}; write a template value in upper case, as "
+                f"{name.upper()}"
+            )
+        self._code = Code(*state)
+        self._sortings: dict[Hashable, Sorting] = {}
+
+    def _sort(self, grid: Any, block: Any, args: Any, shared_mem: Any) -> Sorting:
+        if not isinstance(args, tuple | list):
+            raise TypeError(f"args is a {type(args).__name__}; pass a tuple, as in (x,)")
+        key = (*map(type, args),)
+        if key not in self._sortings:
+            settings = current_settings()
+            executor = settings.executor(likely_device(settings, args))
+            Geometry.checked(grid, block, shared_mem, executor.device)  # before the compiler's wait
+            self._sortings[key] = sort_arguments(self._code, executor, args)
+        return self._sortings[key]
+
+
+def _check_numbers(prepared: Prepared, whole: Call) -> None:
+    numbers = list(whole.numbers.values())
+    for launch in prepared.plan.launches:
+        for parameter in launch.parameters:
+            if isinstance(parameter, Argument):
+                pack_parameter(parameter, (), numbers)
+
+
+def _several(given: Any) -> tuple[Any, ...]:
+    return (given,) if isinstance(given, str | os.PathLike) else tuple(given)

@@ -1,0 +1,170 @@
+"""The launches of attention: any copies that the kernel needs, the kernel, and any merge."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+
+from ...core import _tma
+from ...core._builder import MAX_BLOCKS, PlanBuilder, Struct
+from ...jit._render import KernelSpec
+from ...runtime._arch import Device
+from ...runtime._operand import Operand
+from ...runtime._plan import TensorMap, Word
+from ...runtime._sizes import apply
+from . import _helpers
+from ._config import AttentionConfig
+from ._cost import tile_grid
+from ._problem import (
+    Problem,
+    array_struct,
+    counts_struct,
+    has_aligned_lines,
+    has_whole_vectors,
+    index_type,
+    pages_struct,
+)
+from ._versions import Tiling, Version
+
+
+def add_launches(builder: PlanBuilder, version: Version, tiling: Tiling, problem: Problem) -> None:
+    q, k, v = (_readable(builder, version, problem, x) for x in (problem.q, problem.k, problem.v))
+    passed = replace(problem, q=q, k=k, v=v)
+    if problem.mask is not None and problem.mask_kind == "Bits":
+        passed = replace(passed, mask=_helpers.mask_bits(builder, problem.mask, tiling.block_n))
+    if tiling.split_kv == 1:
+        _launch(builder, version, tiling, passed)
+        return
+
+    rows = (tiling.split_kv, *problem.out.shape[:3])
+    sums = builder.scratch((*rows, problem.padded_sizes[1]), problem.real)
+    totals = builder.scratch((*rows, 2), problem.real)
+    # The first split of each. The kernel counts totals in pairs.
+    out = Operand.contiguous(sums.buffer, sums.shape[1:], problem.real)
+    lse = Operand.contiguous(totals.buffer, (*rows[1:], 1), problem.real)
+    _launch(builder, version, tiling, replace(passed, out=out, lse=lse))
+    _helpers.merge(builder, problem, sums, totals)
+
+
+def _readable(builder: PlanBuilder, version: Version, problem: Problem, x: Operand) -> Operand:
+    if version.header == "simple":
+        return x
+    is_fine = has_aligned_lines(x)
+    if version.header == "wgmma":
+        is_fine = is_fine and _tma.can_map(_by_start(problem, x))
+    return x if is_fine else _helpers.aligned_copy(builder, x)
+
+
+def _by_start(problem: Problem, x: Operand) -> Operand:
+    """For packed sequences, a view whose batch index is the token at which a sequence starts."""
+    if problem.form != "varlen":
+        return x
+    return x.view((x.shape[2], *x.shape[1:]), (x.strides[2], *x.strides[1:]))
+
+
+def _launch(builder: PlanBuilder, version: Version, tiling: Tiling, problem: Problem) -> None:
+    device = builder.device
+    heads, row_tiles = tile_grid(version, tiling, problem)
+    blocks = tiles = heads * row_tiles * tiling.split_kv
+    if tiles > MAX_BLOCKS:
+        raise ValueError(
+            f"attention has {tiles} tiles, and the limit is {MAX_BLOCKS}; split the call"
+        )
+    inputs = [_by_start(problem, x) for x in (problem.q, problem.k, problem.v)]
+    maps: list[TensorMap | Struct] = []
+    tickets: Word = 0
+    if version.header == "wgmma":
+        boxes = zip(
+            (64, tiling.block_n, tiling.block_n), (problem.padded_sizes[0], *problem.padded_sizes)
+        )
+        mapped = [_tma.map_lines(x, x.dtype, box) for x, box in zip(inputs, boxes)]
+        planes = (dict(zip(("batch_stride", "head_stride"), x.matrix.strides)) for x in mapped)
+        maps = [*(x.map for x in mapped), *planes]
+        blocks = apply(min, tiles, device.sm_count)
+        tickets = _helpers.cleared_tickets(builder) if tiling.dynamic_schedule else 0
+
+    struct = {
+        **dict(zip("qkv", map(array_struct, inputs))),
+        "out": array_struct(_by_start(problem, problem.out)),
+        "lse": array_struct(problem.lse and _by_start(problem, problem.lse)),
+        "split_rows": math.prod(problem.out.shape[:3]),
+        "mask": array_struct(problem.mask),
+        "query_starts": counts_struct(problem.query_starts),
+        "key_counts": counts_struct(problem.key_counts),
+        "pages": pages_struct(problem.page_table, problem.k),
+        "sequences": problem.sequences,
+        "heads": heads // problem.q.shape[0],
+        "group": problem.group,
+        "queries": problem.queries,
+        "keys": problem.keys,
+        "left": problem.left,
+        "right": problem.right,
+        "bottom_right": problem.bottom_right,
+        "scale": problem.scale,
+        "softcap": problem.softcap or 0,
+        "schedule": {
+            "count": tiles,
+            "heads": heads,
+            "section_heads": apply(min, tiling.section_heads, heads),
+            "row_tiles": row_tiles,
+            "splits": tiling.split_kv,
+            "tickets": tickets,
+        },
+    }
+    footprint = version.footprint(tiling, problem, device)
+    builder.launch(
+        _kernel(version, tiling, problem, device),
+        blocks,
+        footprint.threads,
+        [*maps, struct],
+        shared_bytes=footprint.shared_bytes,
+        version=version.name,
+        config=AttentionConfig(**{name: getattr(tiling, name) for name in version.fields}),
+    )
+
+
+def _kernel(version: Version, tiling: Tiling, problem: Problem, device: Device) -> KernelSpec:
+    footprint, mask = version.footprint(tiling, problem, device), problem.mask
+    is_additive = mask is not None and problem.mask_kind == "Additive"
+    is_capped, is_split = problem.softcap is not None, tiling.split_kv > 1
+    types = {
+        "Element": problem.dtype.cpp,
+        "MaskElement": mask.dtype.cpp if mask and is_additive else "u32",
+        "Count": index_type(problem.key_counts),
+        "PageIndex": index_type(problem.page_table),
+    }
+    constants: dict[str, Hashable] = {
+        "kForm": f"Form::k{problem.form.capitalize()}",
+        "kSize": problem.k.shape[3],
+        "kValueSize": problem.v.shape[3],
+        "kPaddedSize": problem.padded_sizes[0],
+        "kPaddedValueSize": problem.padded_sizes[1],
+        "kMask": f"MaskKind::k{problem.mask_kind}",
+        "kMaskInPairs": mask is not None and is_additive and _has_aligned_pairs(mask),
+        "kCaps": is_capped,
+        # The softmax can apply only a positive scale, and only as the last thing done to a score.
+        "kScalesFirst": is_capped or is_additive or not problem.scale_is_positive,
+        "kBlockM": tiling.block_m,
+        "kBlockN": tiling.block_n,
+        "kSlabs": tiling.warp_m // 16,
+        "kPacksHeads": version.packs_heads,
+        "kSplitsKeys": is_split,
+        "kLazyRescale": tiling.lazy_rescale,
+        "kStoresVectors": not is_split and has_whole_vectors(problem.out),
+        "kThreads": footprint.threads,
+        "kBlocksPerSm": footprint.blocks_per_sm(device),
+        "kSharedBytes": footprint.shared_bytes,
+        **version.constants(tiling, problem, device),
+    }
+    return KernelSpec.of(
+        "attention.cu.j2",
+        f"attention_{version.name}",
+        header=version.header,
+        element=problem.dtype.cpp,
+        widths=(tiling.block_n, problem.padded_sizes[1]),
+        types=tuple(types.items()),
+        constants=tuple(constants.items()),
+    )
+
+
+def _has_aligned_pairs(mask: Operand) -> bool:
+    return mask.strides[3] == 1 and mask.alignment(3) >= 2 * mask.dtype.size

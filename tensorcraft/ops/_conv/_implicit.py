@@ -1,0 +1,64 @@
+"""The variants that run a convolution as a matrix product, on one of GEMM's rungs."""
+
+import functools
+from typing import Any
+
+from ...core._builder import PlanBuilder, round_up
+from ...core._select import Choice, Variant
+from ...runtime._arch import Device
+from ...runtime._operand import Operand
+from .._gemm._config import GemmConfig
+from .._gemm._launch import add_product
+from .._gemm._rung import Rung, Tiling
+from .._gemm._variants import VARIANTS, RungVariant
+from ._problem import LAUNCH_MICROSECONDS, Convolution
+from ._product import implicit_product, pointwise_product
+from ._rungs import IMPLICIT_RUNGS, Im2col, im2col_block_k
+from ._stage import Copy, add_copy, staged
+
+
+class _Implicit(Variant):
+    config_type = GemmConfig
+
+    def __init__(self, rung: Rung) -> None:
+        self.name, self._by_tma = rung.version, isinstance(rung, Im2col)
+        self._gathering = RungVariant(rung)
+        self._plain = next(variant for variant in VARIANTS if variant.name == self.name)
+
+    def choices(self, task: Any, device: Device, given: dict[str, Any]) -> list[Choice]:
+        conv: Convolution = task.conv
+        copies: list[Copy] = []
+
+        def note(copy: Copy) -> Operand:
+            copies.append(copy)
+            return Operand.contiguous(0, copy.shape, copy.source.dtype)
+
+        if conv.is_pointwise:
+            found = self._plain.choices_for(pointwise_product(conv), device, given)
+        else:
+            draft = staged(conv, self._by_tma, note)
+            if self._by_tma:
+                given = {"block_k": im2col_block_k(draft), **given}
+            product = implicit_product(draft, self._tap_length(draft, given.get("block_k", 1)))
+            found = self._gathering.choices_for(product, device, given)
+        copied = sum(copy.size_bytes for copy in copies)
+        copying = len(copies) * LAUNCH_MICROSECONDS + 2 * copied / (device.memory_gb_per_s * 1e3)
+        return [
+            Choice(self, x.tiling, x.microseconds + copying, x.workspace_bytes + copied)
+            for x in found
+        ]
+
+    def add_launches(self, builder: PlanBuilder, task: Any, tiling: Tiling) -> None:
+        conv: Convolution = task.conv
+        if conv.is_pointwise:
+            add_product(builder, self._plain.rung, tiling, pointwise_product(conv))
+            return
+        ready = staged(conv, self._by_tma, functools.partial(add_copy, builder))
+        product = implicit_product(ready, self._tap_length(ready, tiling.block_k))
+        add_product(builder, self._gathering.rung, tiling, product)
+
+    def _tap_length(self, conv: Convolution, block_k: int) -> int:
+        return round_up(conv.group_channels, block_k if self._by_tma else 1)
+
+
+IMPLICIT = tuple(map(_Implicit, IMPLICIT_RUNGS))

@@ -1,0 +1,118 @@
+"""The record of conv2d, and a convolution as the selector sees it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ...core._autocast import narrowed
+from ...core._buckets import bucket, resized
+from ...core._builder import PlanBuilder, round_up
+from ...core._keys import array_key, output_key
+from ...core._op import Autocast, Op, Request
+from ...core._select import Tunable, select
+from ...runtime._dtypes import TF32, DType
+from ...runtime._operand import ALIGNMENT, Operand
+from .._gemm._reduce import reduce_parts
+from ._check import Options, check_convolution, infer_convolution
+from ._config import ConvVersion
+from ._direct import Direct
+from ._implicit import IMPLICIT
+from ._naive import Naive
+from ._problem import Axis, Convolution
+
+_VARIANTS = (*IMPLICIT, Direct(), Naive())
+
+
+def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
+    conv = check_convolution(builder, request, results[0])
+    version, config = ConvVersion(request.options.version).value, request.options.config
+    task = _Convolving(conv)
+    task.allowed(version, config)  # raises, even with nothing to do
+    if conv.output.out.size == 0:
+        return
+    if conv.group_channels == 0:
+        reduce_parts(builder, None, conv.output)
+        return
+    if conv.images.size == 0:
+        shape = request.arrays["x"].shape
+        raise ValueError(f"x has shape {shape}; its images need at least one pixel")
+    select(builder, task, version, config)
+
+
+@dataclass(frozen=True)
+class _Convolving(Tunable):
+    conv: Convolution
+    variants = _VARIANTS
+
+    @property
+    def key(self) -> str:
+        conv, y, x = self.conv, self.conv.y, self.conv.x
+        words = [
+            f"conv2d x={array_key(conv.images)} weight={array_key(conv.filters)}",
+            f"stride={y.stride},{x.stride} dilation={y.dilation},{x.dilation}",
+            f"padding={y.before},{y.after},{x.before},{x.after}",
+        ]
+        return " ".join([*words, *["tf32"] * conv.allows_tf32, output_key(conv.output)])
+
+    @property
+    def key_shape(self) -> tuple[int, ...]:
+        return self.conv.images.shape
+
+    @property
+    def precision(self) -> DType:
+        return TF32 if self.conv.allows_tf32 else self.conv.images.dtype
+
+    @property
+    def workspace_limit(self) -> int:
+        """One copy of the images, the filters and the result, each pixel padded to 16 bytes."""
+        conv = self.conv
+        images, filters, size = conv.images, conv.filters, conv.images.dtype.size
+        pixels = images.shape[0] * conv.y.inputs * max(conv.x.inputs, conv.x.padded)
+        taps = filters.shape[0] * conv.taps
+        pixel_bytes, tap_bytes = (round_up(x.shape[1] * size, ALIGNMENT) for x in (images, filters))
+        if tap_bytes > ALIGNMENT:  # padding each group then less than doubles it
+            pixel_bytes = conv.groups * tap_bytes
+        return pixels * pixel_bytes + taps * tap_bytes + conv.result_bytes
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.conv.output.out.shape[:3]
+
+    def resized(self, sizes: tuple[int, ...]) -> "_Convolving":
+        conv, (count, height, width) = self.conv, sizes
+
+        def stretched(axis: Axis, outputs: int) -> Axis:
+            return axis._replace(inputs=int(axis.inputs + (outputs - axis.outputs) * axis.stride))
+
+        y, x = stretched(conv.y, height), stretched(conv.x, width)
+        shape = (count, int(conv.images.shape[1]), max(y.inputs, 1), max(x.inputs, 1))
+        filters = int(conv.filters.shape[0])
+        output = conv.output.mapped(lambda array: resized(array, (*sizes, filters)))
+        return _Convolving(
+            replace(conv, images=resized(conv.images, shape), y=y, x=x, output=output)
+        )
+
+    def buckets(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
+        count, height, width = map(bucket, sizes)
+        images = self.conv.images
+        # Where a whole image is one line of a matrix, a ragged one needs a copy: it stays ragged.
+        is_ragged = sizes[1] * sizes[2] * images.dtype.size % ALIGNMENT != 0
+        if is_ragged and self.conv.is_pointwise and images.strides[1] != 1:
+            height, width = (
+                top if top == n else top - 1 for top, n in zip((height, width), sizes[1:])
+            )
+        return count, height, width
+
+
+CONV2D = Op(
+    name="conv2d",
+    inputs=("x", "weight", "bias"),
+    outputs=("result",),
+    options=Options,
+    infer=infer_convolution,
+    plan=_plan,
+    variants=_VARIANTS,
+    autocast=Autocast(
+        lambda dtypes, target: narrowed(dtypes, ("x", "weight"), target),
+        drops=("precision", "tf32"),
+    ),
+)

@@ -1,0 +1,99 @@
+"""The gradients of gemm, matmul and linear."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from ...core._call import call
+from ...core._op import OPS, Array, Call, Gradient, Saved
+from .._elementwise._derivatives import ACTIVATIONS
+from .._elementwise._evaluate import converted, evaluate, wide
+from ._check import Options
+from ._sums import sum_to
+
+_TERMS = ("a", "b", "c", "bias")
+
+
+def _inputs(whole: Call) -> Collection[str]:
+    options, dtype = Options(*whole.options), whole.inputs["a"].dtype
+    is_plain = (
+        options.epilogue is None
+        and options.packing is None
+        and options.bit_op is None
+        and options.config is None
+        and not options.saturate
+        and "scale_a" not in whole.inputs
+        and "scale_b" not in whole.inputs
+        and "scale_a" not in whole.numbers
+        and "scale_b" not in whole.numbers
+    )
+    return _TERMS if is_plain and dtype.itemsize > 1 else ()
+
+
+def _keeps(options: Options, needs: Collection[str]) -> Collection[str]:
+    if options.activation is None:
+        return ("a", "b")
+    return ("a", "b", "result") if options.activation == "relu" else _TERMS
+
+
+def _backward(saved: Saved, grads: Sequence[Array]) -> Mapping[str, Array]:
+    options, numbers, arrays, shapes, dtypes, needs = saved
+    (g,), a = grads, arrays["a"]
+    if options.activation == "relu":
+        g = evaluate(ACTIVATIONS["relu"], g.dtype, g=g, x=arrays["result"])
+    elif options.activation is not None:
+        # The fused kernel never stored the activation's argument, so it is computed again.
+        inputs = {name: arrays[name] for name in _TERMS if name in shapes}
+        x = _product(options.form, inputs, numbers, wide(a, g), options.precision)
+        g = evaluate(ACTIVATIONS[options.activation], x.dtype, g=g, x=x)
+
+    found = {}
+    if "a" in needs or "b" in needs:
+        found = _operand_gradients(saved, converted(g, a.dtype))
+    if "c" in needs:
+        total = g if g.shape == shapes["c"] else sum_to(g, shapes["c"], wide(g))
+        found["c"] = evaluate("g * beta", dtypes["c"], g=total, beta=numbers.get("beta", 0))
+    if "bias" in needs:
+        found["bias"] = sum_to(g, shapes["bias"], dtypes["bias"])
+    return found
+
+
+def _operand_gradients(saved: Saved, g: Array) -> dict[str, Array]:
+    options, numbers, arrays, shapes, _, needs = saved
+    a, b, is_linear = arrays["a"], arrays["b"], options.form == "linear"
+    scaling = {"alpha": numbers["alpha"]} if "alpha" in numbers else {}
+
+    def multiply(left: Array, right: Array, like: Array) -> Array:
+        inputs = {"a": left, "b": right}
+        if like.shape[:-2] == left.shape[:-2] == right.shape[:-2] or right.ndim == 2 < like.ndim:
+            return _product("gemm", inputs, scaling, None, options.precision)
+        terms = _product("gemm", inputs, scaling, wide(like), options.precision)
+        return sum_to(terms, like.shape, like.dtype)
+
+    if b.ndim == 1:
+        b, g = b.reshape(b.shape[0], 1), g.reshape(*g.shape, 1)
+    if a.ndim == 1:
+        a, g = a.reshape(1, a.shape[0]), g.reshape(*g.shape[:-1], 1, g.shape[-1])
+    found = {}
+    if "a" in needs:
+        found["a"] = multiply(g, b if is_linear else b.swapaxes(-1, -2), a)
+    if "b" in needs:
+        if b.ndim == 2 < a.ndim:  # with the batches as rows, the product itself sums over them
+            rows = math.prod(a.shape[:-1])
+            a, g = a.reshape(rows, a.shape[-1]), g.reshape(rows, g.shape[-1])
+        left, right = (g, a) if is_linear else (a, g)
+        found["b"] = multiply(left.swapaxes(-1, -2), right, b)
+    return {
+        name: x if x.ndim == len(shapes[name]) else x.reshape(shapes[name])
+        for name, x in found.items()
+    }
+
+
+def _product(
+    form: str, inputs: Mapping[str, Array], numbers: Mapping[str, Any], dtype: Any, precision: Any
+) -> Array:
+    options = (form, None, None, dtype, precision, False, None, None, "auto", None)
+    return call(OPS["gemm"], options, inputs, (None,), numbers)[0]
+
+
+GRADIENT = Gradient(_inputs, _keeps, _backward)

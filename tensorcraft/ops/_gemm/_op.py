@@ -1,0 +1,52 @@
+"""The record of gemm, matmul and linear."""
+
+from collections.abc import Mapping, Sequence
+
+from ...core._autocast import narrowed
+from ...core._builder import PlanBuilder
+from ...core._op import SUMMED, Autocast, AxisRoles, Op, Request, along_last_axes
+from ...runtime._operand import Operand
+from . import _gradient
+from ._check import Options, check_product, infer_product
+from ._planner import Product, plan_problem
+from ._variants import VARIANTS
+
+
+def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
+    problem = check_product(builder, request, results[0]).simplified()
+    plan_problem(builder, Product(problem), request.options.version, request.options.config)
+
+
+def _autocast(dtypes: Mapping[str, str], target: str) -> Mapping[str, str]:
+    is_narrow = dtypes["a"] == dtypes["b"] and dtypes["a"] != "float32"
+    return narrowed(dtypes, ("a", "b"), dtypes["a"] if is_narrow else target)
+
+
+def _axes(ndims: Mapping[str, int], options: Options) -> dict[str, AxisRoles] | None:
+    a, b = ndims["a"], ndims["b"]
+    if "scale_a" in ndims or "scale_b" in ndims or options.packing is not None:
+        return None
+    is_linear = options.activation is None and options.epilogue is None and not options.saturate
+    k = SUMMED if is_linear else None
+    batches = max(a, b, 2) - 2
+    m, n = (batches,) * (a > 1), (batches + (a > 1),) * (b > 1)
+    roles = {name: along_last_axes(x, batches + len(m + n)) for name, x in ndims.items()}
+    roles["a"] = (*along_last_axes(max(a - 2, 0), batches), *m, k)
+    roles["b"] = (*along_last_axes(max(b - 2, 0), batches), k, *n)
+    if options.form == "linear":
+        roles["b"] = (*n, k)
+    return roles
+
+
+GEMM = Op(
+    name="gemm",
+    inputs=("a", "b", "c", "bias", "scale_a", "scale_b"),
+    outputs=("result",),
+    options=Options,
+    infer=infer_product,
+    plan=_plan,
+    variants=VARIANTS,
+    gradient=_gradient.GRADIENT,
+    autocast=Autocast(_autocast, drops=("precision", "tf32")),
+    axes=_axes,
+)

@@ -1,0 +1,297 @@
+"""The records of the CSR products: a launch over the matrix's spans, and one that joins them."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...core._builder import PlanBuilder, Struct, ceil_div, round_up
+from ...core._copy import copy_into
+from ...core._fusion import Output, Stage
+from ...core._op import Op, Request, Result
+from ...jit._render import KernelSpec
+from ...runtime import _dtypes as dt
+from ...runtime._operand import ALIGNMENT, Operand
+from ...runtime._plan import Address, Word
+from ._config import STEP_UNIT, SpmmConfig, SpmvConfig, choose_spmm, choose_spmv, span_steps
+from ._storage import COLUMNS, ROW_POINTERS, VALUES, check_layout
+
+TABLE = "a's analysis"  # the input that a prepared matrix adds
+_JOIN_THREADS = 256
+_TABLE_THREADS, _TABLE_LANES = 128, 4
+
+
+class Options(NamedTuple):
+    shape: tuple[int, ...]  # of the matrix
+    config: SpmvConfig | SpmmConfig | None
+
+
+class _Types(NamedTuple):
+    pointer: str
+    column: str
+    value: str
+
+
+@dataclass(frozen=True)
+class _Csr:
+    """Its arrays are contiguous."""
+
+    pointers: Operand
+    columns: Operand
+    values: Operand
+    width: int
+    table: Operand | None
+
+    @classmethod
+    def of(cls, builder: PlanBuilder, given: Mapping[str, Operand], width: int) -> "_Csr":
+        def contiguous(array: Operand) -> Operand:
+            if array.is_contiguous() or not array.size:
+                return array
+            return copy_into(builder, builder.scratch(array.shape, array.dtype), array)
+
+        pointers, columns, values = (contiguous(given[n]) for n in (ROW_POINTERS, COLUMNS, VALUES))
+        return cls(pointers, columns, values, width, given.get(TABLE))
+
+    @property
+    def entries(self) -> int:
+        # With no columns, not even a stand-in for a bad index can be read.
+        return self.values.size if self.width else 0
+
+    @property
+    def steps(self) -> int:
+        return self.pointers.size - 1 + self.entries
+
+    @property
+    def types(self) -> _Types:
+        return _Types(self.pointers.dtype.cpp, self.columns.dtype.cpp, self.values.dtype.cpp)
+
+    def struct(self) -> Struct:
+        return {
+            "pointers": Address.of(self.pointers),
+            "columns": Address.of(self.columns),
+            "values": Address.of(self.values),
+            "rows": self.pointers.size - 1,
+            "cols": self.width,
+            "entries": self.entries,
+        }
+
+
+def _plan_product(
+    name: str, builder: PlanBuilder, request: Request, results: Sequence[Operand]
+) -> None:
+    dense, output = _as_matrices(name, builder, request, results[0])
+    if output.out.size == 0:
+        return
+    a = _Csr.of(builder, request.arrays, request.options.shape[1])
+    plan = _plan_spmv if dense.shape[1] == 1 else _plan_spmm
+    plan(builder, a, dense, output, request.options.config)
+
+
+def _infer_table(request: Request) -> list[Result]:
+    arrays, (height, width) = request.arrays, request.options.shape
+    steps = height + (arrays[VALUES].size if width else 0)
+    return [Result((ceil_div(steps, STEP_UNIT) + 1,), dt.INT64)]
+
+
+def _plan_table(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
+    a = _Csr.of(builder, request.arrays, request.options.shape[1])
+    _tabulate(builder, a, results[0], STEP_UNIT)
+
+
+def _infer_product(name: str, request: Request) -> list[Result]:
+    """`name` is the dense operand's."""
+    given, _, (out,), (shape, _) = request
+    check_layout(shape, given)
+    dense, dtype = given[name], given[VALUES].dtype
+    if name == "x" and dense.ndim != 1:
+        raise ValueError(f"x has shape {dense.shape}, but must be a vector; tc.spmm takes a matrix")
+    if name == "b" and dense.ndim != 2:
+        raise ValueError(f"b has shape {dense.shape}, but must be a matrix; tc.spmv takes a vector")
+    if dense.shape[0] != shape[1]:
+        raise ValueError(
+            f"a has shape {shape} and {name} has shape {dense.shape}: the inner sizes, "
+            f"{shape[1]} and {dense.shape[0]}, must match"
+        )
+    if dense.dtype != dtype:
+        raise TypeError(f"a is {dtype} and {name} is {dense.dtype}; convert them to one dtype")
+    if out is not None and out.dtype not in dt.FLOATS:
+        raise TypeError(f"out is {out.dtype}; use one of {dt.names(dt.FLOATS)}")
+    return [Result((shape[0], *dense.shape[1:]), out.dtype if out else dtype)]
+
+
+def _as_matrices(
+    name: str, builder: PlanBuilder, request: Request, out: Operand
+) -> tuple[Operand, Output]:
+    """The dense operand as a matrix, and the result as a batch of one."""
+    given, scalars = request.arrays, request.numbers
+    dense, dtype = given[name], given[VALUES].dtype
+
+    def as_matrix(x: Operand) -> Operand:
+        return x.with_axis(-1) if name == "x" else x
+
+    stages = [Stage.of("alpha * acc", "alpha")] if "alpha" in scalars else []
+    arrays = []
+    addend = "y" if name == "x" else "c"
+    if addend in given:
+        builder.allow_in_place(given[addend], out)
+        stretched = given[addend].broadcast_to(out.shape, addend)
+        if "beta" in scalars:
+            arrays.append(("c", as_matrix(stretched).with_axis(0)))
+            stages.append(Stage.of("acc + beta * c", "beta", "c"))
+    output = Output(
+        as_matrix(out).with_axis(0),
+        dt.FLOAT64 if dtype == dt.FLOAT64 else dt.FLOAT32,
+        tuple(stages),
+        tuple(arrays),
+        tuple((scalar, float) for scalar in scalars),
+    )
+    return as_matrix(dense), output
+
+
+def _plan_spmv(
+    builder: PlanBuilder, a: _Csr, x: Operand, output: Output, config: SpmvConfig | None
+) -> None:
+    device = builder.device
+    config = config or choose_spmv(device, a.values.dtype.size, a.columns.dtype.size)
+    warps = device.sm_count * config.resident_threads // 32
+    steps = span_steps(a.steps, warps, config.most_steps, least=32 * config.items)
+    spans, shared = _divide(builder, a, steps, config.tabulates, output.sums, width=1)
+    kernel = KernelSpec.of(
+        "spmv.cu.j2",
+        "spmv",
+        types=a.types,
+        threads=config.threads,
+        blocks_per_sm=config.resident_threads // config.threads,
+        items=config.items,
+        evicts_first=config.evicts_first,
+        step="One" if x.is_dense(0) else "Any",
+        output=output.spec(1),
+    )
+    parameters: list[Word | Struct] = [*shared, Address.of(x), x.strides[0], output.struct()]
+    builder.launch(
+        kernel, ceil_div(spans * 32, config.threads), config.threads, parameters, config=config
+    )
+    _join(builder, a, spans, shared, output, lanes=1, vector=1)
+
+
+def _plan_spmm(
+    builder: PlanBuilder, a: _Csr, b: Operand, output: Output, config: SpmmConfig | None
+) -> None:
+    b, vector = _readable(builder, b, a.entries)
+    vectors = ceil_div(b.shape[1], vector)
+    config = config or choose_spmm(b.dtype.size, vectors)
+    panels = ceil_div(vectors, config.lanes)
+    blocks_per_sm = config.resident_threads // config.threads
+    workers = ceil_div(builder.device.sm_count * blocks_per_sm, panels)
+    steps = span_steps(a.steps, workers, config.most_steps, least=2 * STEP_UNIT)
+    width = panels * config.lanes * vector
+    spans, shared = _divide(builder, a, steps, config.tabulates, output.sums, width)
+    row_stride = b.strides[0] // vector
+    kernel = KernelSpec.of(
+        "spmm.cu.j2",
+        "spmm",
+        types=a.types,
+        offset="i32" if max(map(abs, b.span)) < 2**31 * vector * b.dtype.size else "i64",
+        threads=config.threads,
+        blocks_per_sm=blocks_per_sm,
+        lanes=config.lanes,
+        vector=vector,
+        steps=config.most_steps,
+        batch=config.batch,
+        evicts_first=config.evicts_first,
+        output=output.spec(output.widest_store(vector)),
+    )
+    dense = {"data": Address.of(b), "row_stride": row_stride, "col_stride": b.strides[1]}
+    parameters = (*shared, dense, output.struct())
+    builder.launch(kernel, spans * panels, config.threads, parameters, config=config)
+    _join(builder, a, spans, shared, output, config.lanes, vector)
+
+
+def _readable(builder: PlanBuilder, b: Operand, entries: int) -> tuple[Operand, int]:
+    """`b` or a copy, and how many neighbours in its rows one load may take."""
+    height, width = b.shape
+    widest = vector = ALIGNMENT // b.dtype.size
+    while vector > 1 and (
+        b.strides[1] != 1 or width % vector or b.alignment(1) % (vector * b.dtype.size)
+    ):
+        vector //= 2
+    # A copy reads and writes each row once, so it pays only if the product reads them more often.
+    reads_per_row = 2 if b.strides[1] != 1 else 8
+    if vector in (widest, width) or entries <= reads_per_row * height:
+        return b, vector
+    padded = builder.scratch((height, round_up(width, widest)), b.dtype)
+    return copy_into(builder, padded.view(b.shape, padded.strides), b), widest
+
+
+def _divide(
+    builder: PlanBuilder, a: _Csr, steps: int, tabulates: bool, sums: dt.DType, width: int
+) -> tuple[int, list[Struct]]:
+    """The number of spans, and the Csr, Division and Seams of kernels/sparse/path.cuh."""
+    spans = ceil_div(a.steps, steps)
+    table, stride = a.table, steps // STEP_UNIT
+    if table is None and tabulates:
+        table, stride = builder.scratch((spans + 1,), dt.INT64), 1
+        _tabulate(builder, a, table, steps)
+    lookup: tuple[Any, ...] = (Address.of(table), stride, table.size) if table else (0, 0, 0)
+    first_rows = builder.scratch((spans,), dt.INT64)
+    heads, tails = (builder.scratch((spans, width), sums) for _ in range(2))
+    division = {"span_steps": steps, "spans": spans}
+    division |= zip(("table", "table_stride", "table_size"), lookup)
+    places = map(Address.of, (first_rows, heads, tails))
+    seams = {**dict(zip(("first_rows", "heads", "tails"), places)), "width": width}
+    return spans, [a.struct(), division, seams]
+
+
+def _tabulate(builder: PlanBuilder, a: _Csr, table: Operand, steps_apart: int) -> None:
+    kernel = KernelSpec.of(
+        "sparse_table.cu.j2", "sparse_table", pointer=a.types.pointer, lanes=_TABLE_LANES
+    )
+    blocks = ceil_div(table.size * _TABLE_LANES, _TABLE_THREADS)
+    parameters = (a.struct(), Address.of(table), table.size, steps_apart)
+    builder.launch(kernel, blocks, _TABLE_THREADS, parameters)
+
+
+def _join(
+    builder: PlanBuilder,
+    a: _Csr,
+    spans: int,
+    shared: list[Struct],
+    output: Output,
+    lanes: int,
+    vector: int,
+) -> None:
+    kernel = KernelSpec.of(
+        "sparse_join.cu.j2",
+        "sparse_join",
+        types=a.types,
+        threads=_JOIN_THREADS,
+        blocks_per_sm=2 if vector > 4 else 3,  # leaves registers for all the loads in flight
+        lanes=lanes,
+        vector=vector,
+        output=output.spec(output.widest_store(vector)),
+    )
+    panels = ceil_div(output.out.shape[-1], lanes * vector)
+    blocks = ceil_div(spans * lanes, _JOIN_THREADS) * panels
+    builder.launch(kernel, blocks, _JOIN_THREADS, (*shared, output.struct()))
+
+
+def _record(name: str, dense: str, addend: str) -> Op:
+    return Op(
+        name=name,
+        inputs=(dense, addend, ROW_POINTERS, COLUMNS, VALUES, TABLE),
+        outputs=("result",),
+        options=Options,
+        infer=functools.partial(_infer_product, dense),
+        plan=functools.partial(_plan_product, dense),
+    )
+
+
+PRODUCTS = {"x": _record("spmv", "x", "y"), "b": _record("spmm", "b", "c")}  # by the dense operand
+ANALYSE = Op(
+    name="sparse_analysis",
+    inputs=(ROW_POINTERS, COLUMNS, VALUES),
+    outputs=("table",),
+    options=Options,
+    infer=_infer_table,
+    plan=_plan_table,
+)

@@ -1,0 +1,176 @@
+"""The adapter for PyTorch's tensors."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ._arrays import HOST, Layout, Library
+from ._operand import ALIGNMENT, Operand
+from ._torch_private import PrivateTorch
+
+# Gives the pointers of arrays that are like those it was made from, and None for any others.
+Guard = Callable[[Sequence[Any]], list[int] | None]
+
+
+def no_gradient(name: str) -> ValueError:
+    return ValueError(
+        f"{name} requires a gradient, which this operation does not compute, or not with "
+        f"these options; call it under torch.no_grad(), or pass {name}.detach()"
+    )
+
+
+class TorchLibrary(Library):
+    name = "PyTorch"
+    strides_in_bytes = False
+
+    def __init__(self, torch: Any) -> None:
+        self.array_type = torch.Tensor
+        self.pointer, self.size = torch.Tensor.data_ptr, torch.Tensor.numel
+        self.torch, self.private = torch, PrivateTorch(torch)
+        self._plain = frozenset((torch.Tensor, torch.nn.Parameter))
+
+    def are_tensors(self, arrays: Sequence[Any]) -> bool:
+        return all(isinstance(array, self.array_type) for array in arrays)
+
+    def is_wrapper(self, array: Any) -> bool:
+        """Whether it is of a subclass that gives its operations a meaning of their own."""
+        return type(array) not in self._plain and (
+            getattr(type(array), "__torch_dispatch__", None)
+            is not getattr(self.array_type, "__torch_dispatch__", None)
+        )
+
+    def is_watched(self) -> bool:
+        """Whether a tracer, a dispatch mode or a transform of torch.func must see each call."""
+        private = self.private
+        return bool(
+            private.is_in_mode() or private.is_transforming() or self.torch.jit.is_tracing()
+        )
+
+    def needs_bridge(self, arrays: Sequence[Any]) -> bool:
+        records = self.torch.is_grad_enabled()
+        for array in arrays:
+            if type(array) in self._plain:
+                if records and array.requires_grad:
+                    return True
+            elif self.is_wrapper(array) or (records and getattr(array, "requires_grad", False)):
+                return True
+        return self.is_watched()
+
+    def describe(self, array: Any, name: str) -> tuple[int, Layout]:
+        torch = self.torch
+        if array.requires_grad and torch.is_grad_enabled():
+            raise no_gradient(name)
+        if self.private.may_have_tangents() and self._has_tangent(array):
+            raise ValueError(f"{name} has a forward-mode tangent, which would be lost")
+        if array.is_neg():
+            raise ValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
+        if array.is_cuda:
+            device = array.get_device()
+        elif array.is_cpu:
+            device = HOST
+        else:
+            raise ValueError(f"{name} is on {array.device}; move it to a CUDA device")
+        try:
+            if self.is_wrapper(array):
+                raise RuntimeError(f"it is a {type(array).__name__}")
+            pointer = array.data_ptr()
+            if not pointer and array.numel():
+                raise RuntimeError("it has no memory")
+            return pointer, (array.shape, array.stride(), array.dtype, device, pointer % ALIGNMENT)
+        except (RuntimeError, AttributeError) as error:
+            raise TypeError(f"{name} is not a dense, strided tensor ({error})") from None
+
+    def guard(self, arrays: Sequence[Any]) -> Guard | None:
+        """For tensors that `describe` has accepted. None if they are of no common kind."""
+        torch, may_have_tangents = self.torch, self.private.may_have_tangents
+        # PyTorch's check refuses a tensor that comes twice, as it does when it is also `out`.
+        firsts = [[x is y for y in arrays].index(True) for x in arrays]
+        repeats = [(place, first) for place, first in enumerate(firsts) if place != first]
+        distinct = sorted(set(firsts))
+        if (
+            any(type(x) not in self._plain or x.data_ptr() % ALIGNMENT for x in arrays)
+            or may_have_tangents()
+            or self.is_watched()
+            or (check := self.private.checker([arrays[i] for i in distinct])) is None
+        ):
+            return None
+        is_tracked = any(x.requires_grad for x in arrays)
+
+        def guard(others: Sequence[Any]) -> list[int] | None:
+            if (is_tracked and torch.is_grad_enabled()) or may_have_tangents():
+                return None
+            # `check` would abort the process on a tensor that has no shape or no strides.
+            pointers = []
+            for array in others:
+                if type(array) not in plain or array.is_nested:
+                    return None
+                try:
+                    pointer = array.data_ptr()
+                except RuntimeError:
+                    return None
+                if not pointer or pointer % ALIGNMENT:
+                    return None
+                pointers.append(pointer)
+            if repeats:
+                for place, first in repeats:
+                    if others[place] is not others[first]:
+                        return None
+                others = [others[place] for place in distinct]
+            return pointers if check(*others) else None
+
+        plain = self._plain
+        return guard
+
+    def _has_tangent(self, array: Any) -> bool:
+        return self.torch.autograd.forward_ad.unpack_dual(array).tangent is not None
+
+    def allocator(self, operand: Operand, device: int) -> Callable[[], Any]:
+        torch, quick = self.torch, self.private.empty_on_gpu
+        shape, strides, dtype = operand.shape, operand.strides, getattr(torch, operand.dtype.name)
+        if quick and device != HOST and self._has_one_gpu:
+            return functools.partial(quick, shape, strides, dtype)
+        place = torch.device("cpu" if device == HOST else device)
+        usual = functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=place)
+        if quick is None or device == HOST:
+            return usual
+        current = torch.cuda.current_device
+        return lambda: quick(shape, strides, dtype) if current() == device else usual()
+
+    @functools.cached_property
+    def _has_one_gpu(self) -> bool:
+        return bool(self.torch.cuda.device_count() == 1)
+
+    def scratch(self, size: int, device: int, stream: int) -> tuple[int, Any]:
+        torch, quick = self.torch, self.private.empty_on_gpu
+        if quick and device != HOST and self._has_one_gpu:
+            memory = quick((size,), (1,), torch.uint8)
+        else:
+            memory = torch.empty(
+                size, dtype=torch.uint8, device="cpu" if device == HOST else device
+            )
+        return memory.data_ptr(), memory
+
+    def stream(self, device: int) -> int:
+        return 0 if device == HOST else self.private.raw_stream(device)
+
+    def stream_reader(self, device: int) -> Callable[[], int]:
+        return functools.partial(self.stream if device == HOST else self.private.raw_stream, device)
+
+    def on_stream(self, stream: int, device: int) -> Any:
+        if device == HOST:
+            return super().on_stream(stream, device)
+        cuda = self.torch.cuda
+        default = cuda.default_stream(device)
+        return cuda.stream(cuda.ExternalStream(stream, device) if stream else default)
+
+    @contextlib.contextmanager
+    def computing(self, array: Any, stream: Any) -> Iterator[None]:
+        torch = self.torch
+        plainly = torch.autocast(array.device.type, enabled=False)
+        with torch.no_grad(), plainly, super().computing(array, stream):
+            yield
+
+    def will_write(self, array: Any, name: str) -> None:
+        # Lets autograd notice that a tensor it has saved is overwritten.
+        self.torch.autograd.graph.increment_version(array)

@@ -1,0 +1,58 @@
+"""Every private name of PyTorch's that is used, each with a fallback that is right but slower."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+
+class PrivateTorch:
+    """A share is of a small call's host time on an H100, which the name saves."""
+
+    def __init__(self, torch: Any) -> None:
+        def find(path: str, fallback: Any) -> Any:
+            found = torch
+            for name in path.split("."):
+                found = getattr(found, name, None)
+            return fallback if found is None else found
+
+        # A third: the public function makes a Stream.
+        self.raw_stream: Callable[[int], int] = find(
+            "_C._cuda_getCurrentRawStream",
+            lambda device: torch.cuda.current_stream(device).cuda_stream,
+        )
+        # A tenth. It takes (shape, strides, dtype), and knows only the current device.
+        self.empty_on_gpu: Callable[..., Any] | None = find(
+            "_C._dynamo.guards._empty_strided_cuda", None
+        )
+        # A fifth; see core/_shortcuts.py.
+        self._guards = find("_C._dynamo.guards.TensorGuards", None)
+        # These have no public form. Without one, every call takes the path that it would guard.
+        self.is_autocasting: Callable[[], bool] = find("_C._is_any_autocast_enabled", _always)
+        self.is_transforming: Callable[[], bool] = find(
+            "_C._are_functorch_transforms_active", _always
+        )
+        self.is_in_mode: Callable[[], bool] = find(
+            "utils._python_dispatch.is_in_torch_dispatch_mode",
+            find("_C._len_torch_dispatch_stack", _always),
+        )
+        forward_ad = torch.autograd.forward_ad
+        self.may_have_tangents: Callable[[], bool] = (
+            (lambda: forward_ad._current_level >= 0)
+            if hasattr(forward_ad, "_current_level")
+            else _always
+        )
+
+    def checker(self, tensors: Sequence[Any]) -> Callable[..., bool] | None:
+        """torch.compile's test of whether tensors are like these.
+
+        It compares types, shapes, strides, dtypes, devices, requires_grad and the thread's dispatch
+        keys, which tell a negated or sparse tensor, autocast, and any tracer or transform.
+        """
+        try:
+            guards = self._guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        except TypeError:
+            return None
+        return guards.check  # type: ignore[no-any-return]
+
+
+def _always() -> bool:
+    return True

@@ -1,0 +1,64 @@
+"""Where a call goes if its tensors need more than their memory read, outside torch.compile."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..core._call import call
+from ..core._op import Call
+from ..runtime._torch_arrays import TorchLibrary, no_gradient
+from ._autograd import Differentiable, is_in_gradient, lacking_gradient
+from ._version import IS_RECENT, require_recent
+
+_library = TorchLibrary(torch)
+
+
+def route(whole: Call, arrays: Sequence[Any]) -> Sequence[Any]:
+    if not IS_RECENT:
+        require_recent()
+    needs_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in arrays)
+    if needs_gradient and (name := lacking_gradient(whole)) and not is_in_gradient.get():
+        raise no_gradient(name)
+    is_wrapped = any(map(_library.is_wrapper, arrays))
+    has_outs = len(arrays) > len(whole.inputs)
+    if not is_wrapped and not _library.is_watched():
+        # With `outs`, one of them requires the gradient, and the call says so.
+        return call(*whole, True) if has_outs else Differentiable.apply(whole, *arrays)
+
+    if torch.jit.is_tracing():
+        raise RuntimeError(
+            "torch.jit.trace cannot record TensorCraft's operations, and would keep this result "
+            "as a constant; use torch.export or torch.compile"
+        )
+    distributed = sys.modules.get("torch.distributed.tensor")
+    if distributed and any(isinstance(x, distributed.DTensor) for x in arrays):
+        from ._sharded import call_on_shards
+
+        return call_on_shards(whole)
+    if _library.private.is_transforming() and not has_outs:
+        from ._transforms import transformed
+
+        return transformed(whole, _through_operator)
+    if needs_gradient and has_outs:
+        return call(*whole, True)
+    return _through_operator(whole)
+
+
+def _through_operator(whole: Call) -> Sequence[Any]:
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    from ._operators import OPERATORS
+
+    arrays = [x for x in (*whole.inputs.values(), *whole.outs) if x is not None]
+    if all(x.layout == torch.strided and not x.is_nested for x in arrays):
+        results = OPERATORS[whole.op.name].call(whole)
+        if results is not None:
+            return results
+        if get_proxy_mode() is not None:
+            raise TypeError(
+                f"a tracer cannot record this call of {whole.op.name}: it has stream=, a packed or "
+                "pruned operand, or an argument of the wrong type"
+            )
+    return call(*whole, True)  # it raises for a tensor whose memory is not its value
