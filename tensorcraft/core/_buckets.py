@@ -14,9 +14,9 @@ def bucket(size: int, bits: int = 4) -> int:
     return round_up(size, unit)
 
 
-def line_bucket(size: int, element_bytes: int, bits: int = 4) -> int:
-    """For a contiguous axis: lines stay whole cache lines, whole vectors, or ragged."""
-    top, line_bytes = bucket(size, bits), size * element_bytes
+def keeping_lines(size: int, top: int, element_bytes: int) -> int:
+    """`top`, lowered so that a contiguous axis stays whole cache lines, whole vectors or ragged."""
+    line_bytes = size * element_bytes
     if top == size or line_bytes % _LINE_BYTES == 0:
         return top
     return top - (1 if line_bytes % ALIGNMENT else ALIGNMENT // element_bytes)

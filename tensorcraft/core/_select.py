@@ -106,11 +106,11 @@ class Tunable(abc.ABC):
 
     def quickest(self, device: Device, version: str, config: Any) -> Choice:
         """Raises ConfigError, with each variant's reason, if there is no choice."""
+        return self.best_of(self.choices(device, version, config))
+
+    def best_of(self, choices: Iterable[Choice]) -> Choice:
         limit = self.workspace_limit
-        return min(
-            self.choices(device, version, config),
-            key=lambda choice: (choice.workspace_bytes > limit, choice.microseconds),
-        )
+        return min(choices, key=lambda x: (x.workspace_bytes > limit, x.microseconds))
 
     def quickest_in_bucket(self, device: Device, version: str, config: Any) -> Choice:
         """For a stand-in. It may give up a little speed, to share a kernel with other buckets."""

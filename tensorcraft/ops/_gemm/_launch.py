@@ -29,7 +29,7 @@ _LARGEST_PRODUCT = {
 def add_product(builder: PlanBuilder, rung: Rung, tiling: Tiling, problem: Problem) -> None:
     setup, _ = rung.set_up_for(tiling, problem, builder.device)
     parts, k_per_part = cut_k(setup, problem, tiling.split_k)
-    setup = setup._replace(tiling=replace(tiling, split_k=int(parts)))
+    setup = setup._replace(tiling=tiling._replace(split_k=int(parts)))
     if setup.route.a.kind == "packed" and setup.route.a != problem.a.dtype:
         problem = with_other_bit_op(builder, problem)
     if parts == 1:

@@ -1,39 +1,61 @@
 """The few kernels that serve one weight for every number of rows, so that few are compiled."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from ...core._buckets import bucket
 from ...core._builder import round_up
 from ...core._select import Choice
 from ...runtime._arch import Device
+from ._rung import Tiling
 
 MOST_ROWS = 8192
 _MOST_KERNELS = 8  # with the one that adds up a split K
-_SAMPLED_ROWS = (8, 16, 32, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192)
+_SAMPLED_ROWS = (16, 32, 48, *sorted({bucket(n, 3) for n in range(64, MOST_ROWS + 1, 64)}))
+# Programs spend most of their time on a few tokens, and on large batches, whose best always stays.
+_WEIGHTS = (6, 2, *[1] * (len(_SAMPLED_ROWS) - 2))
+_NEARLY_BEST = 1.03
+_CANNOT = 1e3
 
 
 def row_bucket(rows: int) -> int:
-    """Tiles are at least 8 wide for a few rows, and otherwise 64 high."""
-    return bucket(round_up(rows, 8 if rows <= 16 else 16 if rows <= 64 else 64))
+    """Tiles are 16 wide or more for a few rows, and otherwise 64 high."""
+    return bucket(round_up(rows, 16 if rows <= 64 else 64))
+
+
+class _Kernel(NamedTuple):
+    variant: Any
+    tiling: Tiling  # any split_k above 1 is 2, as the number of parts is only a parameter
 
 
 class Menu:
     def __init__(self, product: Any, device: Device) -> None:
         self._device = device
-        samples = [_slowdowns(product.with_rows(rows), device) for rows in _SAMPLED_ROWS]
-        kept = {min(sample, key=sample.__getitem__): None for sample in samples}
-        # Kernels that are second best everywhere may serve better than the best at one size.
-        kept |= {kernel: None for sample in samples for kernel in sample if sample[kernel] < 1.03}
-
-        def loss_without(dropped: Hashable) -> float:
-            best = (min(s.get(k, 1e3) for k in kept if k is not dropped) for s in samples)
-            return sum((slowdown - 1) ** 2 for slowdown in best)
-
-        while len(kept) + any(_is_split(tiling) for _, tiling in kept) > _MOST_KERNELS:
-            del kept[min(reversed(kept), key=loss_without)]
-        self._kernels = list(kept)
+        samples = [_by_kernel(product.with_rows(rows), device) for rows in _SAMPLED_ROWS]
+        # A kernel that is second best at many sizes may serve better than the best at one.
+        slowdowns = {
+            kernel: [sample[kernel][0] if kernel in sample else _CANNOT for sample in samples]
+            for sample in samples
+            for kernel, (slowdown, _) in sample.items()
+            if slowdown < _NEARLY_BEST
+        }
+        kept = _fewest(slowdowns)
+        # Whether an operand streams is compiled in, so it must suit every size that it serves.
+        served: dict[_Kernel, list[Tiling]] = {}
+        for place, sample in enumerate(samples):
+            kernel = min(kept, key=lambda kernel: slowdowns[kernel][place])
+            if kernel in sample:
+                served.setdefault(kernel, []).append(sample[kernel][1])
+        self._kernels = [
+            _Kernel(
+                variant,
+                tiling._replace(
+                    streams_a=all(x.streams_a for x in uses),
+                    streams_b=all(x.streams_b for x in uses),
+                ),
+            )
+            for (variant, tiling), uses in served.items()
+        ]
 
     def quickest(self, product: Any) -> Choice:
         choices = [
@@ -41,27 +63,45 @@ class Menu:
             for variant, tiling in self._kernels
             for choice in variant.choices_with(tiling, product.problem, self._device)
         ]
-        return _quickest(choices or product.choices(self._device, "auto", None), product)
+        return product.best_of(choices or product.choices(self._device, "auto", None))  # type: ignore[no-any-return]
 
 
-def _slowdowns(product: Any, device: Device) -> dict[Any, float]:
-    """By kernel: its estimated time, as a multiple of the best one's."""
+def _by_kernel(product: Any, device: Device) -> dict[_Kernel, tuple[float, Tiling]]:
+    """Each one's best tiling, with its estimated time as a multiple of the best kernel's."""
     choices = product.choices(device, "auto", None)
-    best = _quickest(choices, product)
+    best = product.best_of(choices)
     limit = max(product.workspace_limit, best.workspace_bytes)
-    found: dict[Any, float] = {}
-    for variant, tiling, microseconds, workspace_bytes, _ in choices:
-        if workspace_bytes <= limit:
-            kernel = variant, replace(tiling, split_k=1 + _is_split(tiling))
-            found[kernel] = min(microseconds / best.microseconds, found.get(kernel, 1e3))
+    found: dict[_Kernel, tuple[float, Tiling]] = {}
+    for variant, tiling, microseconds, workspace, _ in sorted(choices, key=lambda x: x[2]):
+        if workspace <= limit:
+            plain = tiling._replace(
+                split_k=min(tiling.split_k, 2), streams_a=False, streams_b=False
+            )
+            found.setdefault(_Kernel(variant, plain), (microseconds / best.microseconds, tiling))
     return found
 
 
-def _quickest(choices: Sequence[Choice], product: Any) -> Choice:
-    limit = product.workspace_limit
-    return min(choices, key=lambda choice: (choice.workspace_bytes > limit, choice.microseconds))
+def _fewest(slowdowns: dict[_Kernel, list[float]]) -> list[_Kernel]:
+    """Drops the kernel that is missed least until few enough are left, and then tries exchanges."""
+    kernels, rows = list(slowdowns), list(slowdowns.values())
 
+    def fits(menu: Sequence[int]) -> bool:
+        return len(menu) + any(kernels[i].tiling.split_k > 1 for i in menu) <= _MOST_KERNELS
 
-def _is_split(tiling: Any) -> bool:
-    """A kernel stores plain sums or a finished result. The number of parts is only a parameter."""
-    return bool(tiling.split_k > 1)
+    def loss(menu: Iterable[int]) -> float:
+        best = map(min, *(rows[i] for i in menu), [_CANNOT] * len(_SAMPLED_ROWS))
+        return float(sum(weight * slowdown**8 for weight, slowdown in zip(_WEIGHTS, best)))
+
+    def without_one(menu: list[int]) -> list[list[int]]:
+        return [[i for i in menu if i != other] for other in menu if other != winners[-1]]
+
+    winners = [min(range(len(rows)), key=column.__getitem__) for column in zip(*rows)]
+    menu = list(dict.fromkeys(winners))
+    while not fits(menu):
+        menu = min(without_one(menu), key=loss)
+    while True:
+        others = [[*rest, i] for rest in (menu, *without_one(menu)) for i in range(len(rows))]
+        better = min(filter(fits, others), key=loss)
+        if loss(better) > loss(menu) - 1e-3:
+            return [kernels[i] for i in menu]
+        menu = better

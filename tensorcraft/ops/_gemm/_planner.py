@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...core._buckets import bucket, line_bucket, resized
-from ...core._builder import PlanBuilder
+from ...core._buckets import bucket, keeping_lines, resized
+from ...core._builder import PlanBuilder, round_up
 from ...core._keys import layout_key, output_key
 from ...core._select import ANY_SIZE, Choice, Tunable, Variant, select
 from ...runtime import _dtypes as dt
@@ -98,13 +98,17 @@ class Product(Tunable):
         *batches, m, n, k = sizes
         a, b, size = self.problem.a.values, self.problem.b.values, self.problem.a.dtype.size
 
-        def along(length: int, strides: Sequence[int], bits: int = 4) -> int:
-            return line_bucket(length, size, bits) if 1 in strides else bucket(length, bits)
+        def along(length: int, top: int, *strides: int) -> int:
+            return keeping_lines(length, top, size) if 1 in strides else top
 
-        rows = row_bucket(m) if self._has_menu(sizes) else along(m, a.strides[-2:-1])
-        # N sets the number of tiles, and so counts for more than K.
-        columns = along(n, b.strides[-2:-1], bits=5)
-        return (*map(bucket, batches), rows, columns, along(k, (a.strides[-1], b.strides[-1])))
+        # A weight has one N, and one tile too many can cost a whole wave, so its buckets are fine.
+        columns = bucket(n) if n <= 512 else bucket(round_up(n, 64), 7)
+        return (
+            *map(bucket, batches),
+            row_bucket(m) if self._has_menu(sizes) else along(m, bucket(m), a.strides[-2]),
+            along(n, columns, b.strides[-2]),
+            along(k, bucket(k), a.strides[-1], b.strides[-1]),
+        )
 
     def quickest_in_bucket(self, device: Device, version: str, config: Any) -> Choice:
         sizes = self.sizes

@@ -8,6 +8,7 @@ from typing import ClassVar
 from ...core._builder import Struct
 from ...core._fusion import Output
 from ...core._structs import matrix
+from ...core._tma import can_map
 from ...runtime._dtypes import DType
 from ...runtime._operand import Operand, merge_axes
 
@@ -43,6 +44,18 @@ class Side:
     def stored_bytes(self) -> int:
         return self.values.compact().size * self.dtype.size
 
+    def line_alignment(self, k_major: bool) -> int:
+        """The bytes on which the lines along K, or across it, start. 0 if they have gaps."""
+        return self._by_rows[0] if k_major else self._by_columns[0]
+
+    def is_mappable(self, k_major: bool) -> bool:
+        """Whether TMA can read those lines."""
+        return self._by_rows[1] if k_major else self._by_columns[1]
+
+    # Every tiling asks again, so the answers are kept.
+    _by_rows = functools.cached_property(lambda self: _read_lines(self.values))
+    _by_columns = functools.cached_property(lambda self: _read_lines(self.values.transposed()))
+
     def struct(self) -> Struct:
         return {
             "matrix": matrix(self.values),
@@ -50,6 +63,10 @@ class Side:
             "part_stride": self.part_stride,
             "scales": matrix(self.scales, self.values.ndim),
         }
+
+
+def _read_lines(lines: Operand) -> tuple[int, bool]:
+    return (lines.alignment(-1), can_map(lines)) if lines.is_dense(-1) else (0, False)
 
 
 @dataclass(frozen=True)

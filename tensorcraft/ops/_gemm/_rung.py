@@ -1,8 +1,8 @@
 """What the planner asks of a rung, and the parts of the answer that rungs share."""
 
 import abc
+import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...core._builder import MAX_BLOCKS, PlanBuilder, Struct, ceil_div
@@ -21,8 +21,7 @@ _MOST_SUM_REGISTERS = 49152  # three quarters of an SM's
 COMMON_FIELDS = ("block_m", "block_n", "group_m", "split_k", "swap_operands")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Tiling:
+class Tiling(NamedTuple):
     """A complete config. Fields that its rung lacks keep these defaults."""
 
     block_m: int
@@ -127,8 +126,8 @@ class Rung(abc.ABC):
         self, fields: dict[str, Any], route: Route, problem: Problem, device: Device
     ) -> Setup:
         """Completes and checks a config."""
-        tiling = self.adapted(self.complete(fields, route, device), problem)
-        return self._checked(tiling, route, problem, device)
+        tiling = _completed(self, tuple(fields.items()), route, device)
+        return self._checked(self.adapted(tiling, problem), route, problem, device)
 
     def set_up_for(self, tiling: Tiling, problem: Problem, device: Device) -> tuple[Setup, Problem]:
         """Checks a tiling made for another problem. Also returns this one, after any swap."""
@@ -241,6 +240,11 @@ class Rung(abc.ABC):
         )
 
 
+@functools.lru_cache(maxsize=4096)
+def _completed(rung: Rung, fields: tuple[Any, ...], route: Route, device: Device) -> Tiling:
+    return rung.complete(dict(fields), route, device)
+
+
 def _problem_struct(problem: Problem, tiling: Tiling) -> Struct:
     """A gemm::Problem."""
     tiles_m, tiles_n = tiling.tiles(problem)
@@ -273,8 +277,7 @@ def is_k_major(side: Side) -> bool:
 
 def is_aligned(side: Side, k_major: bool, byte_count: int) -> bool:
     """Whether the lines along that axis are contiguous, and start on such a boundary."""
-    axis = -1 if k_major else -2
-    return side.values.is_dense(axis) and side.values.alignment(axis) % byte_count == 0
+    return side.line_alignment(k_major) >= byte_count
 
 
 def tensor_core_access(

@@ -1,7 +1,6 @@
 """The rungs as variants: each lists its legal tilings, with an estimate of their time."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ...core._builder import PlanBuilder, round_up
@@ -64,12 +63,14 @@ class RungVariant(Variant):
 
     def choices_with(self, tiling: Tiling, problem: Problem, device: Device) -> list[Choice]:
         """Those that need no other kernel than this tiling's."""
+        if tiling.swap_operands not in _swaps(problem, {}):
+            return []
         try:
             setup, oriented = self.rung.set_up_for(tiling, problem, device)
         except ConfigError:
             return []
         is_split = tiling.split_k > 1
-        whole = setup._replace(tiling=replace(tiling, split_k=1))
+        whole = setup._replace(tiling=tiling._replace(split_k=1))
         counts = _part_counts(self.rung, whole, oriented, device) if is_split else [1]
         choices = self._splits(setup, oriented, device, counts)
         return [choice for choice in choices if (choice.tiling.split_k > 1) == is_split]
@@ -85,7 +86,7 @@ class RungVariant(Variant):
         for count in counts:
             parts, tiling = cut_k(setup, problem, count)[0], setup.tiling
             if parts != tiling.split_k:
-                tiling = replace(tiling, split_k=parts)
+                tiling = tiling._replace(split_k=parts)
             cost = _estimate(self.rung, setup._replace(tiling=tiling), problem, device)
             yield Choice(self, tiling, *cost, settles)
 

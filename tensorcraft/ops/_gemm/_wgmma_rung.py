@@ -119,7 +119,7 @@ class Wgmma(Rung):
             stage = _stage_bytes(tiling, route)
             if tiling.warpgroups == 1 and shared_room >= 4 * stage:
                 room = shared_room
-            return replace(tiling, stages=max(2, min(_MAX_STAGES, room // stage)))
+            return tiling._replace(stages=max(2, min(_MAX_STAGES, room // stage)))
         if not 2 <= tiling.stages <= _MAX_STAGES:
             raise ConfigError(f"stages is {tiling.stages}, but wgmma needs from 2 to {_MAX_STAGES}")
         return tiling
@@ -128,7 +128,7 @@ class Wgmma(Rung):
         tiles_m, tiles_n = tiling.tiles(problem)
         a = tiles_n <= 2 and problem.a.stored_bytes >= _STREAMING_BYTES
         b = tiles_m <= 2 and problem.b.stored_bytes >= _STREAMING_BYTES
-        return replace(tiling, streams_a=a, streams_b=b) if a or b else tiling
+        return tiling._replace(streams_a=a, streams_b=b) if a or b else tiling
 
     def check(self, setup: Setup, problem: Problem, device: Device) -> None:
         tiling, route = setup.tiling, setup.route
@@ -155,11 +155,8 @@ class Wgmma(Rung):
         return Footprint(threads, stages + _fixed_bytes(tiling, problem.out.dtype.size), 255)
 
     def access(self, side: Side, block: int, tiling: Tiling, route: Route) -> Access:
-        def mappable(k_major: bool) -> bool:
-            return _tma.can_map(side.values if k_major else side.values.transposed())
-
         # The narrowest swizzle spans 32 bytes.
-        return tensor_core_access(side, route, route.size != 2 or block % 16 != 0, mappable)
+        return tensor_core_access(side, route, route.size != 2 or block % 16 != 0, side.is_mappable)
 
     def cycles(self, setup: Setup, problem: Problem, device: Device) -> float:
         stage_bytes = _stage_bytes(setup.tiling, setup.route)

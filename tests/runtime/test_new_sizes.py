@@ -1,0 +1,155 @@
+"""New sizes: plans are replayed, kernels are few, and no choice depends on earlier calls."""
+
+import os
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.arrays import assert_close, random
+from support.backend import bfloat16
+from support.planning import blank, planning
+
+import tensorcraft as tc
+from tensorcraft.core import _select
+from tensorcraft.core._planning import Planner
+from tensorcraft.core._rehearsal import rehearsing
+from tensorcraft.ops._gemm import _planner
+from tensorcraft.runtime._settings import Settings
+
+
+def half(*shape):
+    return blank(shape, np.float16)
+
+
+def indices(*shape):
+    return blank(shape, np.int32)
+
+
+def varlen(a, b):
+    q, starts = half(a + b, 4, 64), indices(b % 7 + 2)
+    return tc.attention_varlen(q, q, q, starts, starts, max_seqlen_q=a, max_seqlen_k=a, causal=True)
+
+
+def in_place(a, b):
+    x, residual = half(a, 8 * b), half(a, 8 * b)
+    return tc.add_rms_norm(x, residual, half(8 * b), out=(x, residual))
+
+
+def gradients(a, b):
+    y, pullback = tc.vjp(tc.linear, half(b % 3 + 1, a, 64), half(128, 64), half(128))
+    return pullback(y)
+
+
+CALLS = {
+    "linear": lambda a, b: tc.linear(half(a, 512), half(768, 512), half(768), activation="gelu"),
+    "rows in batches": lambda a, b: tc.linear(half(b, a, 256), half(256, 256)),
+    "transposed": lambda a, b: tc.gemm(half(a, 96).T, half(a, b)),
+    "batched": lambda a, b: tc.matmul(half(b % 9, a, 64), half(b % 9, b, 64).mT),
+    "float32": lambda a, b: tc.gemm(blank((a, 256), np.float32), blank((256, 320), np.float32)),
+    "int8": lambda a, b: tc.linear(blank((a, 128 * b), np.int8), blank((64, 128 * b), np.int8)),
+    "gradients": gradients,
+    "attention": lambda a, b: tc.attention(*half(3, b % 3 + 1, 4, a, 64), causal=True),
+    "decoding": lambda a, b: tc.attention(half(b, 8, 1, 128), *half(2, b, 2, 8 * a, 128)),
+    "masked": lambda a, b: tc.attention(
+        half(1, 2, a, 64), *half(2, 1, 2, b, 64), mask=blank((a, b), bool), return_lse=True
+    ),
+    "packed": varlen,
+    "paged": lambda a, b: tc.attention_paged(
+        half(b, 8, 1, 64), *half(2, a, 16, 2, 64), indices(b, a), indices(b)
+    ),
+    "conv2d": lambda a, b: tc.conv2d(
+        half(2, a, b, 32).transpose(0, 3, 1, 2), half(48, 32, 3, 3), stride=2, padding=1
+    ),
+    "first layer": lambda a, b: tc.conv2d(half(1, 3, a, b), half(16, 3, 3, 3), padding=1),
+    "pointwise": lambda a, b: tc.conv2d(half(2, 32, a, b), half(64, 32, 1, 1)),
+    "depthwise": lambda a, b: tc.conv2d(half(1, 8, a, b), half(8, 1, 3, 3), padding=1, groups=8),
+    "layer_norm": lambda a, b: tc.layer_norm(half(a, 768), half(768), half(768)),
+    "in place": in_place,
+    "softmax": lambda a, b: tc.softmax(half(b, 50 * a)),
+    "columns": lambda a, b: tc.log_softmax(half(a, b), 0),
+    "broadcast": lambda a, b: tc.elementwise("x * y + 2", x=half(a, b), y=half(b)),
+    "tiled": lambda a, b: tc.add(half(a, b), half(b, a).T),
+    "rope": lambda a, b: tc.rope(half(b, 4, a, 64), half(600, 32), half(600, 32)),
+    "quantize": lambda a, b: tc.quantize(half(a, b), block=(1, 128)),
+}
+lengths = st.integers(1, 300)
+
+
+@pytest.mark.parametrize("arch", [tc.CudaArch.SM_90, tc.CudaArch.SM_80])
+@pytest.mark.parametrize("name", CALLS)
+@settings(max_examples=4)
+@given(sizes=st.lists(st.tuples(lengths, lengths), min_size=2, max_size=2, unique=True))
+def test_a_replayed_plan_is_the_planners_own(name, arch, sizes):
+    def compare(prepared, _):
+        assert (prepared.plan, prepared.hazards) == prepared.planner.plan(prepared.request)[:2]
+
+    with rehearsing(compare, Settings(arch)):
+        for a, b in sizes:
+            for step in 0, 1, 2, 8, 16, 24, 64:
+                CALLS[name](a + step, b)
+
+
+@pytest.mark.parametrize("name", ["linear", "attention", "decoding", "layer_norm", "conv2d"])
+def test_few_new_sizes_need_the_planner(name, monkeypatch):
+    plan, planned = Planner.plan, []
+    monkeypatch.setattr(Planner, "plan", lambda *call: (planned.append(call), plan(*call))[1])
+    with planning("sm_90") as plans:
+        for size in range(1000, 1400):
+            CALLS[name](size, 40)
+    assert len(plans) == 400 and len(planned) <= 40
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
+@pytest.mark.parametrize(("n", "k"), [(4096, 4096), (768, 3072), (11008, 4096), (50257, 768)])
+def test_one_weight_needs_at_most_eight_kernels(arch, n, k):
+    x, weight, bias = (blank(shape, bfloat16) for shape in ((8192, k), (n, k), n))
+    with planning(arch) as plans:
+        for rows in (*range(1, 130), *range(130, 8193, 29)):
+            tc.linear(x[:rows], weight, bias)
+    assert 2 <= len({launch.kernel for plan in plans for launch in plan.launches}) <= 8
+
+
+@pytest.mark.parametrize("name", ["linear", "attention", "conv2d"])
+def test_a_choice_does_not_depend_on_earlier_calls(name):
+    def plans_in_order(sizes):
+        _select._table.cache_clear()
+        _planner._menu.cache_clear()
+        with planning("sm_90") as plans:
+            for size in sizes:
+                CALLS[name](size, 40)
+        return dict(zip(sizes, plans, strict=True))
+
+    sizes = range(3, 2000, 37)
+    assert plans_in_order(sizes) == plans_in_order(sizes[::-1])
+
+
+@pytest.mark.archs("sm_90")
+def test_warmup_launches_nothing_and_leaves_nothing_to_compile(backend):
+    # No cache has seen this expression.
+    epilogue = tc.Epilogue(f"acc + 0 * {int.from_bytes(os.urandom(3))}")
+    n, most = (16, 20) if backend.simulated else (4096, 8192)
+    x, weight = random((most, 64), np.float16), random((n, 64), np.float16, seed=1)
+    arrays, out = (backend.put(x), backend.put(weight)), backend.poisoned((most, n), np.float16)
+
+    def call(rows):
+        tc.linear(arrays[0][:rows], arrays[1], epilogue=epilogue, out=out[:rows])
+
+    with tc.trace() as launches:
+        tc.warmup(call, range(1, most + 1))
+    assert not launches and np.isnan(backend.get(out)).all()
+    with tc.trace() as launches:
+        for rows in range(1, most + 1):
+            call(rows)
+    assert len(launches) >= most and not any(launch.compiled for launch in launches)
+    x, weight = x.astype(np.float64), weight.astype(np.float64)
+    assert_close(backend.get(out), x @ weight.T, 2.0**-20 * (abs(x) @ abs(weight.T)))
+
+
+def test_warmup_reports_misuse(backend):
+    x = backend.put(random((4, 8), np.float16))
+    with pytest.raises(TypeError, match="function is a"):
+        tc.warmup(x, range(3))
+    with pytest.raises(ValueError, match="inner sizes"):
+        tc.warmup(lambda rows: tc.gemm(x[:rows], x), range(1, 3))
+    assert_close(backend.get(tc.add(x, x)), 2 * backend.get(x).astype(np.float64))
