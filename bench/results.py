@@ -31,9 +31,13 @@ class CaseResult:
     @property
     def ratio(self) -> float | None:
         """The fastest peer's time over ours. None after a failure: that peer might have won."""
-        if self.ours is None or not self.peers or self.failures:
+        return self.ratio_to(list(self.peers))
+
+    def ratio_to(self, peers: Sequence[str]) -> float | None:
+        """The same for these peers alone. None unless the case has timed them all."""
+        if self.ours is None or not peers or self.failures or not self.peers.keys() >= set(peers):
             return None
-        return min(peer.seconds for peer in self.peers.values()) / self.ours.seconds
+        return min(self.peers[name].seconds for name in peers) / self.ours.seconds
 
     def share_of(self, extra: str) -> float | None:
         """Our rate over an extra's."""
@@ -64,6 +68,21 @@ class Summary:
     minimum: float
     measured: int
     total: int
+
+
+def peer_sets(cases: Sequence[CaseResult]) -> list[tuple[str, ...]]:
+    """Each distinct set of peers that one of the cases was timed against."""
+    sets = {frozenset(case.peers): tuple(case.peers) for case in cases if case.ratio is not None}
+    return sorted(sets.values(), key=len)
+
+
+def ratios_to(peers: Sequence[str], cases: Sequence[CaseResult]) -> list[float | None]:
+    """Against the fastest of `peers`, with None for a failed case.
+
+    A case that skipped one of them is left out: the skipped peer might have been the fastest.
+    """
+    ratios = [case.ratio_to(peers) for case in cases]
+    return [ratio for case, ratio in zip(cases, ratios) if ratio is not None or case.failures]
 
 
 def summarize(ratios: Sequence[float | None]) -> Summary | None:

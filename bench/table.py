@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from .results import CaseResult, GroupResult, Summary, Timing, summarize
+from .results import CaseResult, GroupResult, Summary, Timing, peer_sets, ratios_to, summarize
 
 Rows = list[list[str]]  # the first is the heading
 
@@ -18,7 +18,7 @@ def case_rows(group: GroupResult) -> Rows:
         if timing is None:
             return "-"
         if timing.rate is None:
-            return _duration(timing.seconds)
+            return duration(timing.seconds)
         return _digits(timing.rate) + (f" {case.unit}" if len(units) > 1 else "")
 
     heading = [
@@ -31,7 +31,7 @@ def case_rows(group: GroupResult) -> Rows:
         rows.append(
             [
                 case.name,
-                _duration(case.ours.seconds) if case.ours else "-",
+                duration(case.ours.seconds) if case.ours else "-",
                 *([cell(case, case.ours)] if units else []),
                 *(cell(case, case.peers.get(name)) for name in peers),
                 "failed" if case.failures else _ratio(case.ratio),
@@ -48,11 +48,25 @@ def summary_rows(groups: Sequence[GroupResult]) -> Rows:
     for group in groups:
         for part, cases in group.parts().items():
             label = part_label(group, part)
-            rows += _summary_row(label, "fastest peer", summarize([case.ratio for case in cases]))
+            for peers in peer_sets(cases):
+                rows += _summary_row(label, against(peers), summarize(ratios_to(peers, cases)))
             if group.yardstick:
                 shares = [case.share_of(group.yardstick) for case in cases]
                 rows += _summary_row(label, group.yardstick, summarize(shares))
     return rows
+
+
+def against(peers: Sequence[str]) -> str:
+    *others, last = peers
+    if not others:
+        return last
+    return f"the {'faster' if len(others) == 1 else 'fastest'} of {', '.join(others)} and {last}"
+
+
+def case_count(summary: Summary) -> str:
+    """Such as "3", or "2 of 3" if one has failed."""
+    missing = "" if summary.measured == summary.total else f" of {summary.total}"
+    return f"{summary.measured}{missing}"
 
 
 def part_label(group: GroupResult, part: str) -> str:
@@ -73,17 +87,16 @@ def as_text(rows: Rows) -> str:
     )
 
 
-def as_markdown(rows: Rows) -> str:
-    rule = ["---", *["---:"] * (len(rows[0]) - 1)]
+def as_markdown(rows: Rows, text_columns: int = 1) -> str:
+    rule = ["---"] * text_columns + ["---:"] * (len(rows[0]) - text_columns)
     return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], rule, *rows[1:]))
 
 
-def _summary_row(label: str, against: str, summary: Summary | None) -> Rows:
+def _summary_row(label: str, peer: str, summary: Summary | None) -> Rows:
     if summary is None:
         return []
-    missing = "" if summary.measured == summary.total else f" of {summary.total}"
-    count = f"{summary.measured}{missing}"
-    return [[label, against, count, _ratio(summary.geometric_mean), _ratio(summary.minimum)]]
+    figures = _ratio(summary.geometric_mean), _ratio(summary.minimum)
+    return [[label, peer, case_count(summary), *figures]]
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
@@ -99,6 +112,6 @@ def _digits(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
     return f"{_digits(seconds * scale)} {unit}"

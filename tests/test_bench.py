@@ -48,8 +48,16 @@ def test_summaries_are_per_part_and_admit_failed_cases():
         timed("x", 2, "a", peer=1), timed("y", 1, "a", peer=8), failed, timed("z", 1, "b", peer=3)
     )
     assert table.summary_rows([group])[1:] == [
-        ["sample: a", "fastest peer", "2 of 3", "2.000", "0.500"],
-        ["sample: b", "fastest peer", "1", "3.000", "3.000"],
+        ["sample: a", "peer", "2 of 3", "2.000", "0.500"],
+        ["sample: b", "peer", "1", "3.000", "3.000"],
+    ]
+
+
+def test_a_mean_leaves_out_the_cases_that_skipped_one_of_its_peers():
+    group = group_of(timed("x", 1, eager=4, compiled=2), timed("y", 1, eager=16))
+    assert table.summary_rows([group])[1:] == [
+        ["sample", "eager", "2", "8.000", "4.000"],
+        ["sample", "the faster of eager and compiled", "1", "2.000", "2.000"],
     ]
 
 
