@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import tensorcraft as tc
-from bench import measure, report, results, table, timing
+from bench import measure, report, results, summary, table, timing
 from bench.cases import Case, Expected, Extra
 from bench.check import WrongResultError, check_elements
 from bench.groups import find_groups, gemm
@@ -186,31 +186,73 @@ def test_the_docs_match_the_recorded_results():
     assert report.main(["--check"]) == 0
 
 
+def test_every_headline_has_results():
+    """A renamed group, part or peer, or a run without torch.compile, must not drop a row."""
+    groups = results.load_all(results.RESULTS)
+    found = [figure.operation for figure in summary.figures(groups)]
+    assert found == [headline.operation for headline in summary.HEADLINES]
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert "first GEMM takes" in readme and "first attention takes" in readme
+
+
+def test_the_float32_headline_was_split_on_tensor_cores():
+    (types,) = (group for group in results.load_all(results.RESULTS) if group.name == "types")
+    for case in types.parts()["fp32"]:
+        assert {"gemm_pack", "gemm_wgmma"} <= {launch.split()[0] for launch in case.launches}
+
+
+def test_a_headline_leaves_out_the_cases_that_skipped_one_of_its_peers():
+    both = timed("x", 1, "softmax", eager=4, **{"torch.compile": 2})
+    group = replace(group_of(both, timed("y", 1, "softmax", eager=50)), name="rows")
+    (figure,) = summary.figures([group])
+    assert (figure.operation, figure.ratios) == ("Softmax", [pytest.approx(2)])
+
+
+def test_a_new_group_is_listed_where_it_loses_to_another_library():
+    cases = timed("x", 2, rival=1), timed("y", 1, rival=2), timed("z", 8, tuned=1)
+    groups = [replace(group_of(*cases), name="new_host")]
+    readme = "\n".join(summary.for_readme(groups, "page.md", "plot.svg"))
+    assert "Of 2 cases timed against another library, 1 are slower" in readme
+    assert "| [new_host](page.md#new_host) | rival | 1 of 2 | 0.50 |" in readme
+    page = "\n".join(summary.for_page(groups, "plot.svg"))
+    assert "| x | rival | 0.50 |" in page
+    assert "| z | tuned | 8.00 us | 1.00 us |" in page
+
+
 def test_the_report_follows_the_results(tmp_path):
-    page, plot = tmp_path / "page.md", tmp_path / "page.svg"
-    page.write_text(f"Before\n{report.BEGIN}\n{report.END}\nAfter\n")
+    readme, page = tmp_path / "README.md", tmp_path / "docs" / "page.md"
+    plot = page.with_suffix(".svg")
+    page.parent.mkdir()
+    for path in readme, page:
+        path.write_text(f"Before\n{report.BEGIN}\n{report.END}\nAfter\n")
     write = ["--results", str(tmp_path / "results"), "--page", str(page)]
     check = [*write, "--check"]
+
+    def record(*cases):
+        group = replace(group_of(*cases), name="large")
+        results.save(group, tmp_path / "results")
+        assert results.load_all(tmp_path / "results") == [group]
 
     assert [report.main(check), report.main(write), report.main(check)] == [1, 0, 0]
     assert not plot.exists()
 
-    group = group_of(timed("x", 2, peer=3), CaseResult("y", failures=["it broke"]))
-    results.save(group, tmp_path / "results")
-    assert results.load_all(tmp_path / "results") == [group]
+    record(timed("x", 2, cuBLAS=3), CaseResult("y", failures=["it broke"]))
     assert [report.main(check), report.main(write), report.main(check)] == [1, 0, 0]
-    text = page.read_text()
-    assert text.startswith("Before\n")
-    assert text.endswith("\nAfter\n")
-    assert "| x | 2.00 us | 500 | 333 | 1.500 |" in text
-    assert "A card" in text
-    assert "1.50x" in plot.read_text()
+    for text in readme.read_text(), page.read_text():
+        assert text.startswith("Before\n")
+        assert text.endswith("\nAfter\n")
+        assert "| cuBLAS | 1 of 2 | 1.50 | 1.50 |" in text
+        assert "A card" in text
+    assert "| x | 2.00 us | 500 | 333 | 1.500 |" in page.read_text()
+    assert "(docs/page.svg)" in readme.read_text()
+    assert "1.50x cuBLAS" in plot.read_text()
 
-    old_plot = plot.read_text()
-    results.save(group_of(timed("x", 2, peer=4)), tmp_path / "results")
-    report.main(write)
-    plot.write_text(old_plot)
-    assert report.main(check) == 1
+    old = {path: path.read_text() for path in (readme, page, plot)}
+    record(timed("x", 2, cuBLAS=4))
+    for path, text in old.items():
+        report.main(write)
+        path.write_text(text)
+        assert report.main(check) == 1
 
 
 def test_cases_are_listed_and_chosen_without_a_gpu():
