@@ -91,10 +91,12 @@ _TITLES = {headline.group: headline.operation for headline in HEADLINES if not h
     "portable": 'Attention with `version="mma"`',
     "rows": "Softmax and norms",
     "rows_host": "Host time of softmax or a norm",
-    "sizes": "Changing sizes",
+    "sizes: new size, mean": "Host time of a new size",
+    "sizes: new size, median": "Host time of a new size",
+    "training_host": "Host time of `linear` and its gradients",
     "types": "GEMM",
 }
-_OWN_CALLS = {"contiguous", "repeated call", "tuned"}  # "peers" that are other calls of ours
+_OWN_CALLS = {"a repeated call", "contiguous", "tuned"}  # "peers" that are other calls of ours
 _FIRST_CALLS = {
     "GEMM": "first gemm, CuPy fp16, {} cache",
     "attention": "first attention, CuPy fp16, {} cache",
