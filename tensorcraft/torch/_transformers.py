@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from ..ops._attention._api import attention
+import torch
 
-# Arguments of some models that change the result, and that tc.attention has no place for.
-_UNSUPPORTED = ("head_mask", "position_bias", "s_aux", "cache")
+from ..ops._attention._api import attention
+from ._transformers_arguments import check_ignorable, refusal
+from ._transformers_masks import CausalMask, causal_values, make_mask
 
 
 def transformers_attention(
@@ -21,22 +22,38 @@ def transformers_attention(
     **others: Any,
 ) -> tuple[Any, None]:
     """Attention with the signature, and the masks, of transformers' "sdpa". For inference only."""
-    if dropout:
+    # Some models pass their rate in any mode, and leave it to attention to look at the mode.
+    if dropout and getattr(module, "training", True):
         raise ValueError(f"dropout is {dropout}, but tc.attention has none; call model.eval()")
-    for name in _UNSUPPORTED:
-        if others.get(name) is not None:
-            raise ValueError(f"tc.attention does not take {name}; use attn_implementation='eager'")
-    if is_causal is None:
-        is_causal = getattr(module, "is_causal", True)
-    # A mask holds the causal rule and the window. transformers leaves it out only if a single
-    # query sees every key, or if the queries start at the first key.
-    causal = "top_left" if is_causal and attention_mask is None and query.shape[2] > 1 else False
-    if attention_mask is not None:
-        attention_mask = attention_mask[..., : key.shape[2]]
+    bias, indices = others.pop("position_bias", None), others.pop("indices", None)
+    check_ignorable(module, others)
+
+    queries, keys = query.shape[2], key.shape[2]
+    mask, causal = attention_mask, False
+    if isinstance(mask, CausalMask):
+        is_plain = mask.made is None and mask.shape[2:] == (queries, keys)
+        mask, causal = (None, queries > 1) if is_plain else (mask.dense(), False)
+    elif mask is None and queries > 1:
+        causal = _is_causal(module, is_causal)
+    if mask is not None:
+        mask = mask[..., :keys]
+    if bias is not None or indices is not None:
+        mask, causal = _additive(mask, causal, query, keys), False
+        if bias is not None:
+            mask = mask + bias
+        if indices is not None:
+            mask = _keep_selected(module, mask, indices, query, keys)
+
     # Under autocast, a model's own rotary embedding leaves the query and the key in float32.
     query, key = query.to(value.dtype), key.to(value.dtype)
+    if query.shape[0] != key.shape[0]:  # learned queries, or keys, that a batch shares
+        batch = max(query.shape[0], key.shape[0])
+        query, key, value = (
+            x.expand(batch, -1, -1, -1) if x.shape[0] == 1 else x for x in (query, key, value)
+        )
+    alignment = "top_left" if causal else False
     result = attention(
-        query, key, value, causal=causal, mask=attention_mask, scale=scaling, softcap=softcap
+        query, key, value, causal=alignment, mask=mask, scale=scaling, softcap=softcap
     )
     return result.transpose(1, 2).contiguous(), None
 
@@ -44,8 +61,49 @@ def transformers_attention(
 def register_with_transformers() -> None:
     """Lets a transformers model take `attn_implementation="tensorcraft"`."""
     from transformers import AttentionInterface, AttentionMaskInterface
-    from transformers.masking_utils import sdpa_mask
 
-    AttentionInterface.register("tensorcraft", transformers_attention)
+    AttentionInterface.register("tensorcraft", _attention_by_mask)
     # Without this, transformers passes no mask, and padding would be attended to.
-    AttentionMaskInterface.register("tensorcraft", sdpa_mask)
+    AttentionMaskInterface.register("tensorcraft", make_mask)
+
+
+def _attention_by_mask(*arguments: Any, **keywords: Any) -> tuple[Any, None]:
+    """As in eager attention, the mask alone decides: `is_causal` is wrong in many models."""
+    keywords["is_causal"] = False
+    return transformers_attention(*arguments, **keywords)
+
+
+def _is_causal(module: Any, is_causal: bool | None) -> bool:
+    if is_causal is None:
+        is_causal = getattr(module, "is_causal", None)
+    if is_causal is None:
+        raise ValueError(
+            f"there is no mask, and {type(module).__name__} has no is_causal; pass either, or "
+            "select this function with register_with_transformers()"
+        )
+    return bool(is_causal)
+
+
+def _additive(mask: Any, causal: bool, query: Any, keys: int) -> Any:
+    if causal:
+        return causal_values((query.shape[2], keys), query.dtype, query.device)
+    if mask is None:
+        return query.new_zeros(())
+    if mask.dtype == torch.bool:
+        return torch.where(mask, query.new_zeros(()), torch.finfo(query.dtype).min)
+    return mask
+
+
+def _keep_selected(module: Any, mask: Any, indices: Any, query: Any, keys: int) -> Any:
+    """Masks all but the keys that `indices` lists for each query, as in DeepSeek-V3.2.
+
+    Some releases of transformers have done so already, and doing it again changes nothing.
+    """
+    rows = (query.shape[0], query.shape[2])
+    is_integer = getattr(indices, "dtype", None) in (torch.int32, torch.int64)
+    if not is_integer or indices.shape[:-1] != rows:
+        raise refusal(module, "indices that are not integers of shape (batch, queries, chosen)")
+    # An unused slot holds -1. It goes to an extra column, which is dropped.
+    columns = torch.where((indices >= 0) & (indices < keys), indices, keys).long()
+    selected = indices.new_zeros((*rows, keys + 1), dtype=torch.bool).scatter_(-1, columns, True)
+    return torch.where(selected[:, None, :, :keys], mask, torch.finfo(mask.dtype).min)
