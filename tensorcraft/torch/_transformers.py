@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from ..ops._attention._api import attention
+from .. import attention
 from ._transformers_arguments import check_ignorable, refusal
-from ._transformers_masks import CausalMask, causal_values, make_mask
+from ._transformers_masks import LazyMask, as_additive, causal_values, make_mask
 
 
 def transformers_attention(
@@ -30,12 +30,21 @@ def transformers_attention(
 
     queries, keys = query.shape[2], key.shape[2]
     mask, causal = attention_mask, False
-    if isinstance(mask, CausalMask):
-        is_plain = mask.made is None and mask.shape[2:] == (queries, keys)
-        mask, causal = (None, queries > 1) if is_plain else (mask.dense(), False)
+    if isinstance(mask, LazyMask):
+        is_changed = mask.made is not None or bias is not None or indices is not None
+        if is_changed or mask.shape[2:] != (queries, keys):
+            mask = mask.dense()
+        elif mask.attended is None:
+            mask, causal = None, queries > 1
+        else:
+            # Eager attention gives a query with no key the mean of the values, and a convolution
+            # may carry that to other tokens. So does a zero query that sees every key.
+            mask, query = mask.opened, torch.where(mask.empty_rows, 0, query)
     elif mask is None and queries > 1:
-        causal = _is_causal(module, is_causal)
+        causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     if mask is not None:
+        if mask.dtype != torch.bool and not mask.is_floating_point():
+            raise refusal(module, f"a mask of {mask.dtype}, which is neither boolean nor additive")
         mask = mask[..., :keys]
     if bias is not None or indices is not None:
         mask, causal = _additive(mask, causal, query, keys), False
@@ -73,25 +82,12 @@ def _attention_by_mask(*arguments: Any, **keywords: Any) -> tuple[Any, None]:
     return transformers_attention(*arguments, **keywords)
 
 
-def _is_causal(module: Any, is_causal: bool | None) -> bool:
-    if is_causal is None:
-        is_causal = getattr(module, "is_causal", None)
-    if is_causal is None:
-        raise ValueError(
-            f"there is no mask, and {type(module).__name__} has no is_causal; pass either, or "
-            "select this function with register_with_transformers()"
-        )
-    return bool(is_causal)
-
-
 def _additive(mask: Any, causal: bool, query: Any, keys: int) -> Any:
     if causal:
         return causal_values((query.shape[2], keys), query.dtype, query.device)
     if mask is None:
         return query.new_zeros(())
-    if mask.dtype == torch.bool:
-        return torch.where(mask, query.new_zeros(()), torch.finfo(query.dtype).min)
-    return mask
+    return as_additive(mask, query.dtype) if mask.dtype == torch.bool else mask
 
 
 def _keep_selected(module: Any, mask: Any, indices: Any, query: Any, keys: int) -> Any:

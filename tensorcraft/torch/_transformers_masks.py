@@ -5,8 +5,6 @@ scores of its own, slice it or extend it, and its `is_causal` need not be true. 
 additive, and a causal one must never be left out.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -20,19 +18,24 @@ _METADATA = (
 )
 
 
-class CausalMask(torch.Tensor):  # type: ignore[misc]
-    """A plain causal mask, whose values are made only if something reads or changes them.
+class LazyMask(torch.Tensor):  # type: ignore[misc]
+    """An additive mask, whose values are made only if something reads or changes them.
 
-    Most models hand it straight to attention, which then needs no queries x keys array, and skips
-    the tiles above the diagonal.
+    Most models hand it straight to attention, which is quicker with a boolean mask, and quicker
+    still with `causal` and none.
     """
 
-    make: Callable[[], Any]
-    made: Any = None
+    attended: Any  # booleans, or None for a plain causal mask
+    empty_rows: Any  # the queries that attend to nothing
+    opened: Any  # `attended`, with those rows all True
+    made: Any
 
     def dense(self) -> Any:
         if self.made is None:
-            self.made = self.make()
+            if self.attended is None:
+                self.made = causal_values(self.shape, self.dtype, self.device)
+            else:
+                self.made = as_additive(self.attended, self.dtype)
         return self.made
 
     @classmethod
@@ -48,24 +51,39 @@ def make_mask(**arguments: Any) -> Any:
     """The mask function that transformers calls."""
     from transformers.masking_utils import eager_mask, sdpa_mask
 
-    # A tracer would record the stand-in's placeholder, not the mask.
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    if is_traced or not arguments.get("allow_is_causal_skip"):
+    # A tracer would record the placeholder, not the mask.
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return eager_mask(**arguments)
-    dtype = arguments.get("dtype", torch.float32)
-    # This is None if a single query sees every key, or if the queries start at the first key.
+    is_causal = arguments.setdefault("allow_is_causal_skip", False)
+    # If causal, this is None when a single query sees every key, or the queries start at the first.
     attended = sdpa_mask(**arguments)
+    if attended is None and not is_causal:
+        return None
+    dtype = arguments.get("dtype", torch.float32)
     if attended is not None:
-        zero = attended.new_zeros((), dtype=dtype)
-        return torch.where(attended, zero, torch.finfo(dtype).min)
+        if attended.shape[2] == 1:  # too small to gain anything
+            return as_additive(attended, dtype)
+        return _lazy_mask(attended, attended.shape, dtype, attended.device)
+    if "q_length" in arguments:
+        queries, device = arguments["q_length"], arguments.get("device", "cpu")
+    else:  # earlier releases of transformers 5
+        queries, device = len(arguments["cache_position"]), arguments["cache_position"].device
+    return _lazy_mask(None, (arguments["batch_size"], 1, queries, arguments["kv_length"]), dtype, device)
 
-    shape = (arguments["batch_size"], 1, arguments["q_length"], arguments["kv_length"])
-    device = arguments.get("device", "cpu")
+
+def _lazy_mask(attended: Any, shape: tuple[int, ...], dtype: Any, device: Any) -> Any:
     # NaN, so that code which gets around `__torch_function__` cannot go unnoticed.
-    placeholder = torch.full((), torch.nan, dtype=dtype, device=device).expand(shape)
-    mask = placeholder.as_subclass(CausalMask)
-    mask.make = partial(causal_values, shape, dtype, device)
+    mask = torch.full((), torch.nan, dtype=dtype, device=device).expand(shape).as_subclass(LazyMask)
+    mask.attended, mask.made = attended, None
+    if attended is not None:
+        rows = attended[:, :, :1] if attended.stride(2) == 0 else attended
+        mask.empty_rows = ~rows.any(-1, keepdim=True)
+        mask.opened = rows | mask.empty_rows
     return mask
+
+
+def as_additive(attended: Any, dtype: Any) -> Any:
+    return torch.where(attended, attended.new_zeros((), dtype=dtype), torch.finfo(dtype).min)
 
 
 def causal_values(shape: tuple[int, ...], dtype: Any, device: Any) -> Any:

@@ -13,6 +13,7 @@ import tensorcraft as tc
 
 BATCH, LENGTH = 2, 10
 GRIDS = torch.tensor([[1, 4, 4], [1, 2, 4]])  # frames, rows and columns of patches
+MOST_VALUES = 1_000_000  # of an input
 # Of a result's largest value. Rounding in float32 stays far below it, and a lost mask far above.
 TOLERANCE = 1e-3
 # From the worst to the best. A model's outcome is that of its worst case.
@@ -95,17 +96,13 @@ def tensors(output):
     if isinstance(output, torch.Tensor):
         return [output] if output.is_floating_point() and output.numel() else []
     if isinstance(output, Mapping):
-        output = list(output.values())
+        # BridgeTower returns eager's attention weights unasked, and no fused kernel has any.
+        output = [x for name, x in output.items() if not str(name).endswith("attentions")]
     return [x for item in output for x in tensors(item)] if isinstance(output, list | tuple) else []
 
 
 def forward(model, inputs):
-    results = tensors(model(**inputs))
-    mask = inputs.get("attention_mask")
-    if mask is None:
-        return results
-    # What a padding token attends to is not specified.
-    return [x[mask.bool()] if x.shape[:2] == mask.shape else x for x in results]
+    return tensors(model(**inputs))
 
 
 def generate(model, inputs):
@@ -179,6 +176,9 @@ def working_model(model_type, device, **changes):
             errors.append(error)
             continue
         for inputs in candidate_inputs(model):
+            if any(x.numel() > MOST_VALUES for x in inputs.values()):
+                errors.append(MemoryError("its images could not be made small"))
+                continue
             inputs = {name: x.to(device) for name, x in inputs.items()}
             try:
                 reference_results(partial(forward, inputs=inputs), model)

@@ -29,10 +29,17 @@ DEPTHS = {
     "sliding_window(_size)?|attention_chunk_size|index_topk|local_attention": 4,
     "index_block_size|index_topk_blocks|index_kpool": 2,
     "max_source_positions": 64,
+    "attention_window_size|num_queries|num_latents": 4,
+    "num_self_attends_per_block|num_res_blocks|num_quantizers": 2,
+    "encoder_hash_byte_group_vocab|text_vocab_size": VOCABULARY,
 }
 WIDTHS = {
     f"{STACK}(hidden_size|hidden_dim|embed_dim)|d_model|n_embd|dim|emb_dim|d_embed": 64,
     "embedding_size|word_embed_proj_dim|out_hidden_size|cross_attention_hidden_size": 64,
+    "hidden_size_global|backbone_hidden_size|projector_hidden_size|merged_hidden_size": 64,
+    "upsample_groups|attention_hidden_size|lru_width|d_latents|vit_dim|image_token_embed_dim": 64,
+    "num_pos_feats|base_channels": 32,
+    "fpn_hidden_size": 64,
     f"(num_)?{STACK}(attention_)?heads|n_heads?|(swa_|linear_)?num_(key|value|attention)_heads": 2,
     "(swa_)?num_(global_)?(key_value|kv)_heads|index_n_heads": 2,
     r"(\w+_)?(?<!rope_)(?<!nope_)head_dim|d_kv|d_head|kv_channels|head_size": 32,
@@ -44,7 +51,7 @@ WIDTHS = {
     "mamba_n_groups|n_groups": 1,
     "mamba_d_state|ssm_state_size|mamba_chunk_size|chunk_size": 8,
 }
-IMAGES = {"image_size": IMAGE, "patch_size": 8}
+IMAGES = {"image_size": IMAGE, "pretrain_image_size": IMAGE, "patch_size": 8}
 GROUPED = {"num_key_value_heads": 1}
 # Tried in order, until one gives a model that runs.
 RECIPES = (
@@ -57,11 +64,44 @@ RECIPES = (
 # Fields that a default config may leave as None, though its model needs them.
 NEEDED = "head_dim|num_key_value_heads|vocab_size|n_routed_experts|num_experts_per_tok"
 # Fields that a config works out from the others.
-DERIVED = "per_layer_config|qk_head_dim|stage_names|_?out_(features|indices)|model_type"
+DERIVED = (
+    "per_layer_config|qk_head_dim|stage_names|_?out_(features|indices)|model_type"
+    "|image_embedding_size|num_layers_per_stack|_name_or_path|output_attentions"
+)
+ROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [6, 6, 4]}
+SAM_VISION = {"output_channels": 64, "mlp_dim": 64, "global_attn_indexes": [1]}
+TINY_VISION = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
+# In place of a backbone from timm, which is not a dependency.
+RESNET = {"model_type": "resnet", "depths": [1] * 4, "hidden_sizes": [32] * 4}
 # What a default config lacks, or needs to have a layer of attention at all.
 CHANGES = {
     "bamba": {"attn_layer_indices": [1]},
     "chameleon": {"vocabulary_map": {"<image>": 127}},
+    "blip-2": {"image_token_index": 127},
+    "blt": {"use_cache": False},
+    "diffusion_gemma": {"vision_config": {"model_type": "gemma4_vision", **TINY_VISION}},
+    "moonshine_streaming": {"num_key_value_heads": 2},
+    "codegen": {"n_head": 4},
+    "cohere_compass_text": {"rope_parameters": {"full_attention": ROPE}},
+    "diffusion_gemma_text": {"num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 32},
+    "deepseek_ocr2_text": {"mlp_layer_types": ["dense", "sparse"]},
+    "efficientnet": {"image_size": 64, "depth_coefficient": 0.2},
+    "instructblip": {"image_token_index": 127},
+    "instructblipvideo": {"video_token_index": 127},
+    "mistral4": {"head_dim": 32},
+    "qwen4_exp_text": {
+        "indexer_n_heads": 2,
+        "indexer_kv_heads": 1,
+        "indexer_head_dim": 32,
+        "indexer_budget": 4,
+        "indexer_compress_ratio": 2,
+    },
+    "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
+    "reformer": {"is_decoder": True, "axial_pos_embds": False},
+    "sam2_vision_model": {"backbone_feature_sizes": [[16, 16], [8, 8], [4, 4]]},
+    "sam_vision_model": SAM_VISION,
+    "sam_hq_vision_model": SAM_VISION,
+    "minimax_m3_vl_text": {"layer_types": ["full_attention", "minimax_m3_sparse"]},
     "dots1": {"n_shared_experts": 1},
     "emu3": {"vocabulary_map": {"<image>": 127, "<|extra_200|>": 126}},
     "granitemoehybrid": {"layer_types": ["mamba", "attention"]},
@@ -86,7 +126,7 @@ def small_configs(model_type, **changes):
     configs = []
     for recipe in RECIPES:
         try:
-            configs.append(_shrink(default, recipe, CHANGES.get(model_type, {}) | changes))
+            configs.append(_shrink(default, recipe, changes))
         except Exception:
             if recipe is RECIPES[-1] and not configs:
                 raise
@@ -99,7 +139,9 @@ def _shrink(config, recipe, changes):
     depth = default.get(config.attribute_map.get("num_hidden_layers", "num_hidden_layers"))
     for name, value in default.items():
         inner = vars(config).get(name)
-        if isinstance(inner, transformers.PreTrainedConfig):
+        if getattr(inner, "model_type", None) == "timm_backbone":
+            fields[name] = RESNET | {"out_indices": value["out_indices"]}
+        elif isinstance(inner, transformers.PreTrainedConfig):
             fields[name] = _shrink(inner, recipe, {})
         elif type(value) is int and re.search("token_(id|index)$|pad_index|padding_idx", name):
             fields[name] = value if value < 8 else VOCABULARY - 1 - value % 16
@@ -110,6 +152,10 @@ def _shrink(config, recipe, changes):
         elif (type(value) is int and value > 0) or (value is None and re.fullmatch(NEEDED, name)):
             sizes = [size for pattern, size in recipe.items() if re.fullmatch(pattern, name)]
             fields[name] = sizes[-1] if sizes else value
+        elif name == "decoder_in_channels" and fields.get("encoder_hidden_dim") == 64:
+            fields[name] = [64] * len(value)
+        elif name == "image_size" and isinstance(value, list | tuple) and name in recipe:
+            fields[name] = [recipe[name]] * len(value)
         elif name == "eos_token_id":
             fields[name] = 2
         elif name == "depths" and isinstance(value, list | tuple):
@@ -120,12 +166,16 @@ def _shrink(config, recipe, changes):
         elif isinstance(value, list | tuple) and re.search("_layer(s|_ids|_indices)?$", name):
             fields[name] = [min(x, LAYERS - 1) if type(x) is int else x for x in value]
     fields = {name: x for name, x in fields.items() if not re.fullmatch(DERIVED, name)}
+    if default.get("out_indices") and "depths" in default:  # the stages that a detector reads
+        fields["out_indices"] = default["out_indices"]
     if fields.get("qk_rope_head_dim") and "head_dim" in fields:
         fields["head_dim"] = fields["qk_rope_head_dim"]
     if default.get("per_layer_config") and fields.get("head_dim") == 32:
         fields["global_head_dim"] = 32
     if default.get("is_encoder_decoder") and default.get("decoder_start_token_id") is None:
         fields["decoder_start_token_id"] = 0
+    if "kv_n_heads" in default:  # DBRX's attention
+        fields |= {"rope_theta": 1e4, "clip_qkv": 8.0}
     if default.get("num_kv_shared_layers"):
         fields["num_kv_shared_layers"] = 0
     if default.get("pad_token_id", 0) is None:
@@ -136,7 +186,7 @@ def _shrink(config, recipe, changes):
         half = int(16 * rope.get("partial_rotary_factor", 1))
         if "mrope_section" in rope or re.search("vl|omni|glm|qwen3_5", config.model_type):
             rope["mrope_section"] = [half // 4, half // 4, half // 2]
-    return type(config)(**fields | changes)
+    return type(config)(**fields | CHANGES.get(config.model_type, {}) | changes)
 
 
 def _is_per_layer(name, depth):

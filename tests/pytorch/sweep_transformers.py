@@ -1,6 +1,6 @@
 """Compares attn_implementation="tensorcraft" with eager attention on every type of model.
 
-    python tests/pytorch/sweep_transformers.py [--simulate sm_90] [--workers 8] [types...]
+    python tests/pytorch/sweep_transformers.py [--simulate sm_90] [--jobs 8] [types...]
 
 The status is 1 if any model is wrong, crashes or runs out of time, or if none ran our kernels.
 """
@@ -36,7 +36,9 @@ def serve(connection, arch):
     connection.send("ready")
     with tc.simulate(arch) if arch else contextlib.nullcontext():
         while True:
-            outcomes = compare(connection.recv(), "cpu" if arch else "cuda")
+            import time; t = time.process_time()
+            outcomes = compare(m := connection.recv(), "cpu" if arch else "cuda")
+            print("TIME", m, round(time.process_time() - t, 1), file=sys.stderr)
             connection.send((outcomes, bool(arch) or device_works()))
 
 
@@ -88,7 +90,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("types", nargs="*", help="model types; by default all")
     parser.add_argument("--simulate", metavar="ARCH", help="use the simulator, not the GPU")
-    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--limit", type=float, default=120, help="seconds for one model type")
     parser.add_argument("--record", help="write every case here, a line of JSON for each type")
     options = parser.parse_args()
@@ -101,7 +103,7 @@ def main():
     print(f"transformers {transformers.__version__}, on {where}", flush=True)
 
     idle = queue.SimpleQueue()
-    for _ in range(options.workers):
+    for _ in range(options.jobs):
         idle.put(Worker(options.simulate))
 
     def check(model_type):
@@ -112,13 +114,13 @@ def main():
             idle.put(worker)
 
     found = collections.defaultdict(list)
-    with ThreadPoolExecutor(options.workers) as pool, open(options.record or os.devnull, "w") as f:
+    with ThreadPoolExecutor(options.jobs) as pool, open(options.record or os.devnull, "w") as f:
         for model_type, outcomes in zip(types, pool.map(check, types)):
             case, outcome, detail = worst_case(outcomes)
             found[outcome].append(model_type)
             print(f"{model_type}: {outcome} ({case}: {detail})", flush=True)
             print(json.dumps({model_type: outcomes}), file=f, flush=True)
-    for _ in range(options.workers):
+    for _ in range(options.jobs):
         idle.get().stop()
 
     print(f"\ntransformers {transformers.__version__}, on {where}")

@@ -1,11 +1,14 @@
-"""The attention function, called as transformers calls it."""
+"""transformers' models, and the attention function called as they call it."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
 import transformers
+from model_cases import compare, working_model
+from small_models import build
 from torch_support import assert_near, device_of, leaves
 
 import tensorcraft as tc
@@ -27,11 +30,32 @@ def test_it_matches_sdpa(backend, queries, padded):
     assert_near(got, want.transpose(1, 2), 1e-5)
 
 
-@pytest.mark.parametrize("name", ["dropout", "s_aux"])
+@pytest.mark.parametrize("name", ["dropout", "s_aux", "output_attentions", "indices", "novel"])
 def test_what_it_cannot_honour_raises(name):
     q = torch.ones(1, 1, 4, 16)
     with pytest.raises(ValueError, match=name):
         transformers_attention(DECODER, q, q, q, None, **{name: 0.5})
+
+
+def test_an_integer_mask_is_refused():
+    q = torch.ones(1, 1, 4, 16)
+    with pytest.raises(ValueError, match=r"mask of torch\.int64"):
+        transformers_attention(DECODER, q, q, q, torch.ones(1, 1, 4, 4, dtype=torch.long))
+
+
+def test_what_cannot_change_the_result_is_accepted(backend):
+    q = leaves(backend, (1, 2, 4, 32))[0].detach()
+    evaluated = SimpleNamespace(is_causal=True, training=False)
+    got, _ = transformers_attention(evaluated, q, q, q, None, 0.5, use_cache=True, novel=None)
+    want = F.scaled_dot_product_attention(*[q.double()] * 3, is_causal=True)
+    assert_near(got, want.transpose(1, 2), 1e-5)
+
+
+def test_only_the_listed_keys_are_attended_to(backend):
+    v = torch.tensor([1.0, 2, 4], device=device_of(backend)).view(1, 1, 3, 1).repeat(1, 1, 1, 32)
+    indices = torch.tensor([[[0, 2], [1, -1], [0, 2]]], device=v.device)
+    got, _ = transformers_attention(DECODER, 0 * v, v, v, None, indices=indices)
+    assert got[0, :, 0, 0].tolist() == [1, 2, 2.5]
 
 
 def small_config(family):
@@ -73,3 +97,74 @@ def test_a_model_can_select_it(backend, family, padding):
         got = logits("tensorcraft")
     assert len(launches) >= 4
     assert_near(got, logits("eager"), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "outcome", "cause"),
+    [
+        ("bloom", "own attention", ""),  # needs the causal mask to be there
+        ("mpnet", "own attention", ""),  # adds the padding mask to its scores
+        ("bigbird_pegasus", "same", ""),  # its decoder's is_causal is False
+        ("splinter", "same", ""),  # an encoder with no is_causal
+        ("deepseek_v32", "same", ""),  # passes indices
+        ("gemma4_text", "same", ""),  # slices the mask, unless the backend is "sdpa"
+        ("t5", "same", ""),  # passes position_bias
+        ("minimax_m3_vl_text", "refused", "block_indices"),
+        ("gpt_oss", "refused", "s_aux"),
+        ("gptj", "name rejected", "tensorcraft"),
+    ],
+)
+def test_a_model_gives_eagers_output_or_names_the_cause(backend, model_type, outcome, cause):
+    register_with_transformers()
+    outcomes = compare(model_type, device_of(backend))
+    assert "build" in outcomes or {"plain", "padded"} <= set(outcomes)
+    assert all(got == outcome and cause in detail for got, detail in outcomes.values()), outcomes
+
+
+def eager_and_ours(backend, model_type):
+    register_with_transformers()
+    eager, config, inputs = working_model(model_type, device_of(backend))
+    ours = build(type(eager), config, "tensorcraft", like=eager).to(eager.device)
+    return eager, ours, inputs["input_ids"]
+
+
+def padding_mask(tokens, count):
+    mask = torch.ones_like(tokens)
+    mask[0, :count] = 0
+    return mask
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+@torch.no_grad()
+def test_attention_gets_the_cheapest_mask(backend, monkeypatch, padding):
+    _, ours, tokens = eager_and_ours(backend, "llama")
+    spy = mock.Mock(wraps=tc.attention)
+    monkeypatch.setattr("tensorcraft.torch._transformers.attention", spy)
+    ours(tokens, attention_mask=padding_mask(tokens, padding))
+    mask, causal = (spy.call_args.kwargs[name] for name in ("mask", "causal"))
+    assert mask.dtype == torch.bool if padding else (mask is None and causal)
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+@torch.no_grad()
+def test_a_mask_that_is_changed_in_place_counts(backend, padding):
+    eager, ours, tokens = eager_and_ours(backend, "llama")
+
+    def hide_a_key(module, arguments, keywords):
+        keywords["attention_mask"][..., 5] = torch.finfo(torch.float32).min
+
+    for model in eager, ours:
+        model.model.layers[1].register_forward_pre_hook(hide_a_key, with_kwargs=True)
+    mask = padding_mask(tokens, padding)
+    assert_near(ours(tokens, mask).logits, eager(tokens, mask).logits, 1e-5)
+
+
+@pytest.mark.parametrize("part", ["model", "layer"])
+@torch.no_grad()
+def test_a_compiled_model_keeps_its_masks(backend, part):
+    eager, ours, tokens = eager_and_ours(backend, "llama")
+    torch.compiler.reset()
+    (ours if part == "model" else ours.model.layers[0]).compile(backend="aot_eager", fullgraph=True)
+    for padding in 0, 3:
+        mask = padding_mask(tokens, padding)
+        assert_near(ours(tokens, mask).logits, eager(tokens, mask).logits, 1e-5)
