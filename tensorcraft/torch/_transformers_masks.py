@@ -8,6 +8,7 @@ additive, and a causal one must never be left out.
 from typing import Any
 
 import torch
+from torch._guards import CompileContext
 from torch.utils._pytree import tree_map_only
 
 # What can be asked of a mask without its values.
@@ -40,11 +41,16 @@ class LazyMask(torch.Tensor):  # type: ignore[misc]
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _METADATA:
+        if func in _METADATA or _is_inspected():
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **(kwargs or {}))
         args, kwargs = tree_map_only(cls, cls.dense, (args, kwargs or {}))
         return func(*args, **kwargs)
+
+
+def _is_inspected() -> bool:
+    """Whether torch.compile is reading a layer's inputs. Its guards see the placeholder's strides."""
+    return not torch.compiler.is_dynamo_compiling() and CompileContext.try_get() is not None
 
 
 def make_mask(**arguments: Any) -> Any:

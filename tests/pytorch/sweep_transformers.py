@@ -91,7 +91,7 @@ def main():
     parser.add_argument("types", nargs="*", help="model types; by default all")
     parser.add_argument("--simulate", metavar="ARCH", help="use the simulator, not the GPU")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--limit", type=float, default=120, help="seconds for one model type")
+    parser.add_argument("--limit", type=float, default=60, help="seconds for one model type")
     parser.add_argument("--record", help="write every case here, a line of JSON for each type")
     options = parser.parse_args()
     types = options.types or model_types()
@@ -125,7 +125,7 @@ def main():
 
     print(f"\ntransformers {transformers.__version__}, on {where}")
     for outcome, names in found.items():
-        print(f"{outcome}: {len(names)}", *(names if outcome in FAULTS else ()))
+        print(f"{outcome}: {len(names)}", *(() if outcome == "same" else names))
     return int(any(outcome in found for outcome in FAULTS) or "same" not in found)
 
 

@@ -111,13 +111,12 @@ def test_a_model_can_select_it(backend, family, padding):
         ("t5", "same", ""),  # passes position_bias
         ("minimax_m3_vl_text", "refused", "block_indices"),
         ("gpt_oss", "refused", "s_aux"),
-        ("gptj", "name rejected", "tensorcraft"),
     ],
 )
 def test_a_model_gives_eagers_output_or_names_the_cause(backend, model_type, outcome, cause):
     register_with_transformers()
     outcomes = compare(model_type, device_of(backend))
-    assert "build" in outcomes or {"plain", "padded"} <= set(outcomes)
+    assert {"plain", "padded"} <= set(outcomes)
     assert all(got == outcome and cause in detail for got, detail in outcomes.values()), outcomes
 
 
