@@ -74,7 +74,9 @@ def make_mask(**arguments: Any) -> Any:
         queries, device = arguments["q_length"], arguments.get("device", "cpu")
     else:  # earlier releases of transformers 5
         queries, device = len(arguments["cache_position"]), arguments["cache_position"].device
-    return _lazy_mask(None, (arguments["batch_size"], 1, queries, arguments["kv_length"]), dtype, device)
+    return _lazy_mask(
+        None, (arguments["batch_size"], 1, queries, arguments["kv_length"]), dtype, device
+    )
 
 
 def _lazy_mask(attended: Any, shape: tuple[int, ...], dtype: Any, device: Any) -> Any:

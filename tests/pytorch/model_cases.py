@@ -128,9 +128,13 @@ def cases(model, inputs):
     """Names, and functions from a model to its results."""
     parameters = inspect.signature(model.forward).parameters
     left, both = paddings(inputs) if "attention_mask" in parameters else (None, None)
-    found = {"plain": partial(forward, inputs=inputs)}
+    uncached = inputs | ({"use_cache": False} if "use_cache" in parameters else {})
+    found = {"plain": partial(forward, inputs=uncached)}
     if both is not None:
-        found["padded"] = partial(forward, inputs=inputs | {"attention_mask": both})
+        found["padded"] = partial(forward, inputs=uncached | {"attention_mask": both})
+    if "position_ids" in parameters and "input_ids" in inputs:  # two sequences in each row
+        positions = (torch.arange(LENGTH, device=model.device) % 6).repeat(BATCH, 1)
+        found["packed"] = partial(forward, inputs=uncached | {"position_ids": positions})
     if "logits_to_keep" in parameters:
         found["logits_to_keep"] = partial(forward, inputs=inputs | {"logits_to_keep": 3})
     if model.can_generate():
@@ -240,7 +244,7 @@ def compare(model_type, device, **changes):
         else:
             outcome = "wrong" if off_by > TOLERANCE else "same" if launches else "own attention"
             outcomes[name] = (outcome, f"{off_by:.1e}")
-    return outcomes
+    return outcomes or {"build": ("not built", "eager attention runs no case")}
 
 
 def worst_case(outcomes):

@@ -195,6 +195,9 @@ def _is_per_layer(name, depth):
 
 def build(cls, config, implementation, like=None):
     """A model in evaluation mode, with the weights of `like` or else random ones."""
+    if implementation == "eager" and config.model_type.endswith("grounding-dino"):
+        # It gives its text encoder a boolean mask, which eager attention adds to the scores.
+        implementation = {"": "eager", "text_config": "sdpa"}
 
     def construct():
         torch.manual_seed(0)

@@ -36,9 +36,7 @@ def serve(connection, arch):
     connection.send("ready")
     with tc.simulate(arch) if arch else contextlib.nullcontext():
         while True:
-            import time; t = time.process_time()
-            outcomes = compare(m := connection.recv(), "cpu" if arch else "cuda")
-            print("TIME", m, round(time.process_time() - t, 1), file=sys.stderr)
+            outcomes = compare(connection.recv(), "cpu" if arch else "cuda")
             connection.send((outcomes, bool(arch) or device_works()))
 
 
