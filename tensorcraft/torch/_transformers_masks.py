@@ -49,7 +49,7 @@ class LazyMask(torch.Tensor):  # type: ignore[misc]
 
 
 def _is_inspected() -> bool:
-    """Whether torch.compile is reading a layer's inputs. Its guards see the placeholder's strides."""
+    """Whether torch.compile is reading a layer's inputs, to guard on the placeholder's strides."""
     return not torch.compiler.is_dynamo_compiling() and CompileContext.try_get() is not None
 
 

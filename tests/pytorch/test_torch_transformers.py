@@ -167,3 +167,11 @@ def test_a_compiled_model_keeps_its_masks(backend, part):
     for padding in 0, 3:
         mask = padding_mask(tokens, padding)
         assert_near(ours(tokens, mask).logits, eager(tokens, mask).logits, 1e-5)
+
+
+@torch.no_grad()
+def test_a_padded_batch_runs_under_autocast(backend):
+    eager, ours, tokens = eager_and_ours(backend, "llama")
+    want = eager(tokens, padding_mask(tokens, 3)).logits
+    with torch.autocast(tokens.device.type, torch.bfloat16):
+        assert_near(ours(tokens, padding_mask(tokens, 3)).logits, want, 3e-2)
