@@ -100,6 +100,7 @@ CHANGES = {
     "reformer": {"is_decoder": True, "axial_pos_embds": False},
     "sam2_vision_model": {"backbone_feature_sizes": [[16, 16], [8, 8], [4, 4]]},
     "sam_vision_model": SAM_VISION,
+    "vits": {"speaking_rate": 1e6},  # or random weights may ask for hours of speech
     "sam_hq_vision_model": SAM_VISION,
     "minimax_m3_vl_text": {"layer_types": ["full_attention", "minimax_m3_sparse"]},
     "dots1": {"n_shared_experts": 1},
