@@ -1,0 +1,101 @@
+"""The masks that a transformers model gets: those of its eager attention.
+
+A model treats a backend whose name it does not know as it treats "eager". It may add the mask to
+scores of its own, slice it or extend it, and its `is_causal` need not be true. So a mask must be
+additive, and a causal one must never be left out.
+"""
+
+from typing import Any
+
+import torch
+from torch._guards import CompileContext
+from torch.utils._pytree import tree_map_only
+
+# What can be asked of a mask without its values.
+_METADATA = (
+    *(getattr(torch.Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device")),
+    torch.Tensor.dim,
+    torch.Tensor.size,
+)
+
+
+class LazyMask(torch.Tensor):  # type: ignore[misc]
+    """An additive mask, whose values are made only if something reads or changes them.
+
+    Most models hand it straight to attention, which is quicker with a boolean mask, and quicker
+    still with `causal` and none.
+    """
+
+    attended: Any  # booleans, or None for a plain causal mask
+    empty_rows: Any  # the queries that attend to nothing
+    opened: Any  # `attended`, with those rows all True
+    made: Any
+
+    def dense(self) -> Any:
+        if self.made is None:
+            if self.attended is None:
+                self.made = causal_values(self.shape, self.dtype, self.device)
+            else:
+                self.made = as_additive(self.attended, self.dtype)
+        return self.made
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _METADATA or _is_inspected():
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args, **(kwargs or {}))
+        args, kwargs = tree_map_only(cls, cls.dense, (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+
+def _is_inspected() -> bool:
+    """Whether torch.compile is reading a layer's inputs, to guard on the placeholder's strides."""
+    return not torch.compiler.is_dynamo_compiling() and CompileContext.try_get() is not None
+
+
+def make_mask(**arguments: Any) -> Any:
+    """The mask function that transformers calls."""
+    from transformers.masking_utils import eager_mask, sdpa_mask
+
+    # A tracer would record the placeholder, not the mask.
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return eager_mask(**arguments)
+    is_causal = arguments.setdefault("allow_is_causal_skip", False)
+    # If causal, this is None when a single query sees every key, or the queries start at the first.
+    attended = sdpa_mask(**arguments)
+    if attended is None and not is_causal:
+        return None
+    dtype = arguments.get("dtype", torch.float32)
+    if attended is not None:
+        if attended.shape[2] == 1:  # too small to gain anything
+            return as_additive(attended, dtype)
+        return _lazy_mask(attended, attended.shape, dtype, attended.device)
+    if "q_length" in arguments:
+        queries, device = arguments["q_length"], arguments.get("device", "cpu")
+    else:  # earlier releases of transformers 5
+        queries, device = len(arguments["cache_position"]), arguments["cache_position"].device
+    return _lazy_mask(
+        None, (arguments["batch_size"], 1, queries, arguments["kv_length"]), dtype, device
+    )
+
+
+def _lazy_mask(attended: Any, shape: tuple[int, ...], dtype: Any, device: Any) -> Any:
+    # NaN, so that code which gets around `__torch_function__` cannot go unnoticed.
+    mask = torch.full((), torch.nan, dtype=dtype, device=device).expand(shape).as_subclass(LazyMask)
+    mask.attended, mask.made = attended, None
+    if attended is not None:
+        rows = attended[:, :, :1] if attended.stride(2) == 0 else attended
+        mask.empty_rows = ~rows.any(-1, keepdim=True)
+        mask.opened = rows | mask.empty_rows
+    return mask
+
+
+def as_additive(attended: Any, dtype: Any) -> Any:
+    return torch.where(attended, attended.new_zeros((), dtype=dtype), torch.finfo(dtype).min)
+
+
+def causal_values(shape: tuple[int, ...], dtype: Any, device: Any) -> Any:
+    """The additive mask of queries that start at the first key, or of one that sees every key."""
+    if shape[-2] == 1:
+        return torch.zeros(shape, dtype=dtype, device=device)
+    return torch.full(shape, torch.finfo(dtype).min, dtype=dtype, device=device).triu_(1)
