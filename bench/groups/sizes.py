@@ -78,10 +78,11 @@ def _new_sizes(operation: str) -> tuple[list[float], float]:
     drawn = random.Random(0).sample(sizes, 2 * _NEW_SIZES)
     # Other sizes load the kernels, as earlier requests would have.
     tc.warmup(lambda size: call_for(size)(), drawn[_NEW_SIZES:])
-    first, repeated = [], []
-    for call in map(call_for, drawn[:_NEW_SIZES]):
+    calls = [call_for(size) for size in drawn[:_NEW_SIZES]]
+    torch.cuda.synchronize()
+    first, repeated = [_seconds(call) for call in calls], []
+    for call in calls:
         torch.cuda.synchronize()
-        first.append(_seconds(call))
         repeated.append([_seconds(call) for _ in range(4)][-1])
     return first, statistics.median(repeated)
 
@@ -98,7 +99,8 @@ def _after_warmup() -> tuple[float, dict[str, float]]:
     times = []
     for n in rows:
         call = functools.partial(tc.linear, x[:n], weight)
-        torch.cuda.synchronize()
+        if n % _NEW_SIZES == 0:  # or the launch queue would fill
+            torch.cuda.synchronize()
         times.append(_seconds(call))
     return statistics.fmean(times), {"a repeated call": time_on_host({0: call}, 11, 20)[0]}
 
@@ -124,7 +126,7 @@ GROUPS = (
         name="sizes",
         description=(
             f"The host time of a call with a size that is new, over {_NEW_SIZES} random sizes, "
-            "against that of the same call repeated. Each is timed alone, on an idle GPU, after "
+            "against that of the same call repeated. Each is timed alone, after "
             f"`tc.warmup` with {_NEW_SIZES} other sizes. `linear` has up to {_MOST_ROWS} rows "
             "against a 3072x1024 weight, attention up to 2048 tokens or 4096 keys, and `conv2d` "
             "images of 128 to 256 pixels a side. The aim is a ratio of 0.125 or more."

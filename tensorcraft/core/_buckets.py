@@ -1,5 +1,6 @@
 """Stand-ins for arrays. A choice of kernel is made for a stand-in, and serves its whole bucket."""
 
+import functools
 from collections.abc import Sequence
 
 from ..runtime._operand import ALIGNMENT, Operand
@@ -8,10 +9,11 @@ from ._builder import gcd, round_up
 _LINE_BYTES = 128
 
 
+@functools.lru_cache(maxsize=1024)
 def bucket(size: int, bits: int = 4) -> int:
     """The size rounded up to this many significant bits: with four, by less than an eighth."""
     unit = 1 << max(size.bit_length() - bits, 0)
-    return round_up(size, unit)
+    return -(-size // unit) * unit
 
 
 def keeping_lines(size: int, top: int, element_bytes: int) -> int:

@@ -39,7 +39,11 @@ def call(
     numbers: the plan's scalars, by name. Other values of the same types need no other plan.
     is_bridged: the call comes back from tensorcraft.torch, and must not go there again.
     """
-    if "torch" in sys.modules and _bridge.is_compiling():
+    try:  # _bridge.is_compiling, without the cost of calling it
+        is_traced = "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+    except AttributeError:
+        is_traced = False
+    if is_traced:
         return _bridge.for_compiler().trace(Call(op, options, inputs, outs, numbers, stream))  # type: ignore[no-any-return]
 
     settings = current_settings()
@@ -47,15 +51,15 @@ def call(
         return settings.on_call(Call(op, options, inputs, outs, numbers, stream))
     arrays = [*inputs.values()]
     key: list[Any] = [op, options, *inputs]
-    blanks: list[int] = []  # the places of the results to allocate
     for out in outs:
-        if out is None:
-            blanks.append(len(arrays) + len(blanks))
-        else:
+        key.append(out is None)
+        if out is not None:
             arrays.append(out)
-    key += blanks
+    values = []
     if numbers:
-        key += *numbers, *map(type, numbers.values())
+        for name, value in numbers.items():
+            key += name, type(value)
+            values.append(value)
     library: Any = settings.adapters.get(type(arrays[0]))
     if library is None:
         name = array_names(Call(op, options, inputs, outs, numbers, stream))[0]
@@ -65,18 +69,23 @@ def call(
     hint = prepared = None
     if type(library) is TorchLibrary:
         try:
-            hint = (*key, *map(library.size, arrays))
+            for array in arrays:
+                key.append(array.numel())
+            hint = tuple(key)
             shortcuts = settings.shortcuts.get(hint, ())
-        except TypeError:  # the usual path says what is wrong
-            hint, shortcuts = None, ()
+        except (AttributeError, TypeError, RuntimeError):  # the usual path says what is wrong
+            shortcuts, hint = (), None
         for guard, known in shortcuts:
             if pointers := guard(arrays):
-                prepared = known
-                break
+                if type(known) is Prepared:
+                    prepared = known
+                    break
+                if stream is None and settings.on_plan is None:  # a way into autograd
+                    return known(arrays, numbers)  # type: ignore[no-any-return]
         else:
-            if not is_bridged:
+            if not is_bridged and library.is_special(arrays, op.autocast is not None):
                 whole = Call(op, options, inputs, outs, numbers, stream)
-                if (results := _by_way_of_pytorch(library, whole, arrays)) is not None:
+                if (results := _by_way_of_pytorch(library, whole, arrays, hint)) is not None:
                     return results
     elif library.converts:
         return _imported(library, Call(op, options, inputs, outs, numbers, stream))
@@ -97,41 +106,37 @@ def call(
             prepared = Prepared.of(settings, library, whole, key[start:])
             _bounded.store(settings.prepared, tuple(key), prepared, _MAX_PREPARED)
         elif hint and settings.on_plan is None:
-            _shortcuts.offer(
-                hint, Call(op, options, inputs, outs, numbers, stream), arrays, prepared
-            )
+            whole = Call(op, options, inputs, outs, numbers, stream)
+            _shortcuts.offer(settings, library, hint, whole, arrays, prepared)
 
-    for place in blanks:
-        pointers.insert(place, 0)
     if prepared.hazards:
         prepared = prepared.for_pointers(pointers)
     if settings.on_plan is not None:
         settings.on_plan(prepared, Call(op, options, inputs, outs, numbers, stream))
         return prepared.allocate(outs)
     if stream is None and (prepared.device == HOST or prepared.executor.is_current()):
-        return prepared.run(pointers, outs, numbers)
+        return prepared.run(pointers, outs, values)
     with contextlib.ExitStack() as stack:
         if prepared.device != HOST:
             stack.enter_context(prepared.executor.current())
         if stream is not None:
             stack.enter_context(library.on_stream(stream_handle(stream), prepared.device))
-        return prepared.run(pointers, outs, numbers)
+        return prepared.run(pointers, outs, values)
 
 
 def _by_way_of_pytorch(
-    library: TorchLibrary, whole: Call, arrays: Sequence[Array]
+    library: TorchLibrary, whole: Call, arrays: Sequence[Array], hint: Hashable
 ) -> Sequence[Array] | None:
     """The results, if the call needs casts, a gradient, or an operator for a tracer to see."""
-    needs_bridge = library.needs_bridge(arrays)
-    may_cast = whole.op.autocast is not None and library.private.is_autocasting()
-    if not (needs_bridge or may_cast) or not library.are_tensors(arrays):
+    if not library.are_tensors(arrays):
         return None
-    if may_cast and (casts := casts_for(library.torch, whole)) is not None:
+    if (casts := casts_for(library.torch, whole)) is not None:
         if whole.stream is None or not arrays[0].is_cuda:
             return call(*with_casts(library.torch, whole, casts))
         with library.on_stream(stream_handle(whole.stream), arrays[0].get_device()):
             return call(*with_casts(library.torch, whole, casts))
-    return _bridge.for_eager().route(whole, arrays) if needs_bridge else None
+    needs_bridge = library.needs_bridge(arrays)
+    return _bridge.for_eager().route(whole, arrays, hint) if needs_bridge else None
 
 
 def _read_by_name(

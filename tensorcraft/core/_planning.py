@@ -1,7 +1,7 @@
 """From a request to its plan: the record's `infer` and `plan`, or a replay of their arithmetic."""
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from ..runtime._arch import Device
@@ -19,7 +19,7 @@ _MAX_FAMILIES = 1024
 
 
 class Hazard(NamedTuple):
-    """An `out` and an earlier buffer that it might overlap, with the span of each."""
+    """An `out` and an earlier array that it might overlap: their places among those given."""
 
     other: int
     other_span: tuple[int, int]
@@ -69,39 +69,39 @@ class Planner(NamedTuple):
         hazards = () if self.op.pointer_names else _hazards(request, builder)
         return Planned(plan, hazards, tuple(offsets), total)
 
-    def replay(self, request: Request, families: dict[Hashable, Any]) -> Planned:
+    def replay(
+        self,
+        families: dict[Hashable, Any],
+        kinds: list[Any],
+        numbers: list[int],
+        options: tuple[Any, ...],
+        request: Callable[[], Request],
+    ) -> Planned:
         """`plan`, sooner if a request of the same family has taken the same path through it.
 
-        Requests are of one family if they differ only in sizes and strides above 1, and the same
-        ones of those are equal.
+        `numbers` are the request's shapes and strides, and `kinds` all else but its options.
+        Requests are of one family if they differ only in numbers above 1, and the same ones of
+        those are equal.
         """
-        op, options = self.op, request.options
-        if op.pointer_names is not None:  # its grid is an option, and it has no arithmetic
-            return self.plan(request)
-        key: list[Any] = [self, *request.arrays, *request.numbers.items()]
-        numbers: list[int] = []
-        for x in (*request.arrays.values(), *request.outs):
-            if x:
-                numbers += x.shape + x.strides
-            key.append(x and (len(x.shape), x.dtype, x.misalignment))
-        varying = [name for name in op.size_options if type(getattr(options, name)) is int]
-        if varying:
-            numbers += [getattr(options, name) for name in varying]
-            options = options._replace(**dict.fromkeys(varying, ...))
-        sizes = [n for n in dict.fromkeys(numbers) if n > 1]
-        places = {n: place for place, n in enumerate(sizes, 2)}
-        family = (*key, options, *map(places.get, numbers, numbers))
+        varying = []
+        for name in self.op.size_options:
+            place = self.op.options._fields.index(name)
+            if type(options[place]) is int:
+                varying.append(name)
+                numbers.append(options[place])
+                options = (*options[:place], ..., *options[place + 1 :])
+        places: dict[int, int] = {}
+        kinds += [n if n < 2 else places.setdefault(n, len(places) + 2) for n in numbers]
+        family, sizes = (self, options, *kinds), [*places]
 
         replays = families.get(family)
         if replays is None:  # most programs never ask for a second size, and tracing is slower
-            planned = self.plan(request)
+            planned = self.plan(request())
             _bounded.store(families, family, Replays(len(sizes)), _MAX_FAMILIES)
             return planned
-
-        def plan_for(others: Sequence[int]) -> Planned:
-            return self.plan(_with_sizes(request, dict(zip(sizes, others)), varying))
-
-        return replays.replay(sizes) or replays.learn(sizes, plan_for)  # type: ignore[no-any-return]
+        return replays.replay(sizes) or replays.learn(  # type: ignore[no-any-return]
+            sizes, lambda new: self.plan(_with_sizes(request(), dict(zip(sizes, new)), varying))
+        )
 
 
 def _with_sizes(request: Request, sizes: dict[int, int], varying: Sequence[str]) -> Request:
@@ -143,10 +143,10 @@ def _hazards(request: Request, builder: PlanBuilder) -> tuple[Hazard, ...]:
             and (source.shape, source.strides) == (out.shape, out.strides)
         )
 
-    written = [out for out in request.outs if out and out.size]
+    given = [*request.arrays.values(), *(out for out in request.outs if out)]
     return tuple(
-        Hazard(other.buffer, other.span, out.buffer, out.span, may_be_same(other, out))
-        for out in written
-        for other in (*request.arrays.values(), *written)
-        if other.buffer < out.buffer and other.size
+        Hazard(i, other.span, j, out.span, may_be_same(other, out))
+        for j, out in enumerate(given)
+        for i, other in enumerate(given[:j])
+        if j >= len(request.arrays) and out.size and other.size
     )

@@ -16,41 +16,67 @@ from ._planning import Planner
 
 class Prepared:
     def __init__(
-        self, settings: Settings, library: Library, device: int, planner: Planner, request: Request
+        self,
+        settings: Settings,
+        library: Library,
+        planner: Planner,
+        outline: Call,
+        layouts: Sequence[Layout],
     ) -> None:
-        self.settings, self.library, self.device = settings, library, device
-        self.planner, self.request = planner, request
+        """In `outline`, an input is None, an `out` that is given is True, and a number its type."""
+        self.settings, self.library, self.planner = settings, library, planner
+        self._outline, self._layouts = outline, layouts
+        self.device = device = layouts[0][3]
         self.executor = planner.executor
-        self.plan, self.hazards, self._scratch_offsets, self._scratch_bytes = planner.replay(
-            request, settings.replays
-        )
+        op, options, inputs, outs, types, _ = outline
+        kinds = [library, *inputs, *outs, *types.items()]
+        # A user's kernel has its grid for an option, so there is no arithmetic to replay.
+        if op.pointer_names or (numbers := library.sizes(layouts, kinds)) is None:
+            planned = planner.plan(self.request)
+        else:
+            planned = planner.replay(
+                settings.replays, kinds, numbers, options, lambda: self.request
+            )
+        self.plan, self.hazards, self._scratch_offsets, self._scratch_bytes = planned
         self._program: Any = None
         self._has_clusters = False
         self._pointer, self._stream = library.pointer, library.stream_reader(device)
-        self._results = [
-            (index, result.buffer, None if out else library.allocator(result, device))
-            for index, (result, out) in enumerate(zip(self.plan.results, request.outs))
-        ]
+        self._allocated, self._written = [], []
+        for index, result in enumerate(self.plan.results):
+            if outs[index]:
+                self._written.append((index, self._out_names[index]))
+            else:
+                self._allocated.append((index, result.buffer, library.allocator(result, device)))
 
     @classmethod
     def of(
         cls, settings: Settings, library: Library, call: Call, layouts: Sequence[Layout]
     ) -> "Prepared":
         """`layouts` are those of the inputs, and then of the `outs` that are given."""
-        op, names = call.op, array_names(call)
-        device = common_device(names, layouts, settings)
-        read = library.operand if op.pointer_names is None else library.raw_operand
-        given = zip(layouts, names)
-        arrays = {name: read(buffer, *next(given)) for buffer, name in enumerate(call.inputs)}
-        outs = [
-            None if out is None else read(buffer, *next(given))
-            for buffer, out in enumerate(call.outs, len(arrays))
-        ]
-        numbers = dict(zip(call.numbers, map(type, call.numbers.values())))
-        request = Request(arrays, numbers, outs, op.options._make(call.options))
-        executor = settings.executor(device)
-        planner = Planner(op, executor.device, settings.tuning_file(device), executor)
-        return cls(settings, library, device, planner, request)
+        op, options, inputs, outs, numbers, _ = call
+        device = layouts[0][3]
+        for layout in layouts:
+            if layout[3] != device or (device == HOST) != bool(settings.simulated):
+                common_device(array_names(call), layouts, settings)  # raises
+        planner = settings.planners.get((op, device))
+        if planner is None:
+            executor = settings.executor(device)
+            planner = Planner(op, executor.device, settings.tuning_file(device), executor)
+            settings.planners[op, device] = planner
+        types = dict(zip(numbers, map(type, numbers.values()))) if numbers else {}
+        given = [None if out is None else True for out in outs]
+        outline = Call(op, options, dict.fromkeys(inputs), given, types, None)
+        return cls(settings, library, planner, outline, layouts)
+
+    @functools.cached_property
+    def request(self) -> Request:
+        """A replayed plan seldom needs it."""
+        op, options, inputs, outs, types, _ = self._outline
+        read = self.library.operand if op.pointer_names is None else self.library.raw_operand
+        given = zip(self._layouts, array_names(self._outline))
+        arrays = {name: read(buffer, *next(given)) for buffer, name in enumerate(inputs)}
+        targets = [out and read(i, *next(given)) for i, out in enumerate(outs, len(arrays))]
+        return Request(arrays, types, targets, op.options._make(options))
 
     @property
     def inputs(self) -> list[Operand]:
@@ -63,50 +89,57 @@ class Prepared:
             distance = pointers[other] - pointers[out]
             meets = distance + other_low < high and low < distance + other_high
             if meets and not (may_be_same and distance == 0):
-                first = len(self.request.arrays)
+                first = len(self._outline.inputs)
                 if other < first:
                     found.append(other)
-                elif not _interleave(
-                    *(self.plan.results[x - first] for x in (other, out)), distance
-                ):
+                    continue
+                pair = (self.plan.results[self._written[x - first][0]] for x in (other, out))
+                if not _interleave(*pair, distance):
                     raise ValueError("the arrays to be written overlap; pass separate ones")
         return self._replanned(self.planner._replace(copied=frozenset(found))) if found else self
 
     def load(self) -> list[bool]:
         """Returns, for each launch, whether its kernel had to be compiled."""
-        program, compiled = self.executor.load(self.plan, self.inputs)
-        self._has_clusters = any(x.cluster > SAFE_CLUSTER for x in self.plan.launches)
+        inputs = self.inputs if self.device == HOST else ()  # only the simulator copies them
+        program, compiled = self.executor.load(self.plan, inputs)
+        for launch in self.plan.launches:
+            self._has_clusters |= launch.cluster > SAFE_CLUSTER
         self._program = program
         return compiled  # type: ignore[no-any-return]
 
     def allocate(self, outs: Sequence[Array | None]) -> list[Array]:
         """The results, with nothing written to them."""
-        return [outs[index] if make is None else make() for index, _, make in self._results]
+        results = [*outs]
+        for index, _, allocate in self._allocated:
+            results[index] = allocate()
+        return results
 
-    def run(self, pointers: list[int], outs: Sequence[Array | None], numbers: Any) -> list[Array]:
-        """`pointers` has the inputs' and the results', with any number for a new result."""
+    def run(
+        self, pointers: list[int], outs: Sequence[Array | None], numbers: Sequence[Any]
+    ) -> list[Array]:
+        """`pointers` has the inputs', and then those of the `outs` that are given."""
         compiled = self.load() if self._program is None else ()
         stream = self._stream()
         if self._has_clusters and not self._program.fits(stream):
             return self._with_smaller_clusters().run(pointers, outs, numbers)
         results = [*outs]
-        for index, buffer, allocate in self._results:
-            if allocate is None:
-                self.library.will_write(outs[index], self._out_names[index])
-            else:
-                results[index] = result = allocate()
-                pointers[buffer] = self._pointer(result)
+        for index, name in self._written:
+            self.library.will_write(outs[index], name)
+        for index, buffer, allocate in self._allocated:
+            results[index] = result = allocate()
+            pointers.insert(buffer, self._pointer(result))
         if self._scratch_offsets:
             start, _owner = self.library.scratch(self._scratch_bytes, self.device, stream)
-            pointers += [start + offset for offset in self._scratch_offsets]
-        self._program.run(pointers, [*numbers.values()] if numbers else (), stream)
+            for offset in self._scratch_offsets:
+                pointers.append(start + offset)
+        self._program.run(pointers, numbers, stream)
         if _trace.open_traces.get():
             _trace.record(self.plan.launches, compiled)
         return results
 
-    @functools.cached_property
+    @property
     def _out_names(self) -> list[str]:
-        return out_names(self.planner.op, self.request.options, len(self.request.outs))
+        return out_names(self.planner.op, self._outline.options, len(self._outline.outs))
 
     @functools.cached_property
     def _others(self) -> dict[Planner, "Prepared"]:
@@ -120,7 +153,7 @@ class Prepared:
 
     def _replanned(self, planner: Planner) -> "Prepared":
         if planner not in self._others:
-            other = Prepared(self.settings, self.library, self.device, planner, self.request)
+            other = Prepared(self.settings, self.library, planner, self._outline, self._layouts)
             self._others[planner] = other
         return self._others[planner]
 

@@ -8,31 +8,37 @@ Whatever no guard accepts takes the usual path.
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from ..runtime._settings import Settings
 from . import _bounded
 from ._autocast import casts_for, target_dtype
 from ._op import Call
-from ._prepared import Prepared
 
 _MAX_HINTS = 4096
-_MAX_GUARDS = 4  # for one hint: each that fails costs the call time
+_MAX_GUARDS = 6  # for one hint: each that fails costs the call time
 
 
-def offer(hint: Hashable, whole: Call, arrays: Sequence[Any], prepared: Prepared) -> None:
-    library: Any = prepared.library
-    settings = prepared.settings
+def offer(
+    settings: Settings,
+    library: Any,
+    hint: Hashable,
+    whole: Call,
+    arrays: Sequence[Any],
+    target: Any,
+) -> None:
+    """`target` is the call's Prepared, or a function of its arrays and numbers that records it."""
     known = settings.shortcuts.get(hint, ())
     if len(known) >= _MAX_GUARDS or casts_for(library.torch, whole) is not None:
         return
     # A guard tells whether autocast is on, but not its dtype.
-    device, target = arrays[0].device.type, None
-    if prepared.planner.op.autocast is not None:
-        target = target_dtype(library.torch, device)
+    device, dtype = arrays[0].device.type, None
+    if whole.op.autocast is not None:
+        dtype = target_dtype(library.torch, device)
     guard = check = library.guard(arrays)
     if check is None:
         return
-    if target is not None:
+    if dtype is not None:
 
         def guard(others: Sequence[Any]) -> Any:
-            return target_dtype(library.torch, device) is target and check(others)
+            return target_dtype(library.torch, device) is dtype and check(others)
 
-    _bounded.store(settings.shortcuts, hint, ((guard, prepared), *known), _MAX_HINTS)
+    _bounded.store(settings.shortcuts, hint, ((guard, target), *known), _MAX_HINTS)

@@ -1,5 +1,6 @@
 """The C++ structs that the parameters of many kernels hold; see kernels/core and kernels/fusion."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -35,6 +36,7 @@ def matrix(x: Operand | None, ndim: int = 0) -> Struct:
     }
 
 
+@functools.lru_cache(maxsize=1024)
 def _magic(value: int, bits: int) -> int:
     """It is unsigned, and words are signed."""
     magic = ceil_div(1 << (bits - 1 + (value - 1).bit_length()), value)

@@ -44,6 +44,8 @@ def compile_cubin(
 
     replaced = {option.lstrip("-").partition("=")[0] for option in extra}
     ours = [o for o in OPTIONS if o[1:].partition("=")[0] not in replaced]
+    if version() >= (12, 9):  # we have a cache, and what comes from NVRTC's has no log
+        ours.append("-no-cache")
     options = [_bytes(o) for o in (*ours, *extra, f"-arch={target}", "-Xptxas=-v")]
     _, program = nvrtc.nvrtcCreateProgram(_bytes(source), _bytes(f"{name}.cu"), 0, [], [])
     try:

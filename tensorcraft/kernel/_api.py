@@ -8,8 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from ..core import _bridge
-from ..core._call import call
+from ..core import _bounded, _bridge
 from ..core._op import Call
 from ..core._prepared import Prepared
 from ..core._rehearsal import rehearsing
@@ -18,16 +17,18 @@ from ..jit._user_source import build_cubin
 from ..jit._user_template import is_value_name, value_names
 from ..jit._user_text import read_text, tidy
 from ..runtime._arch import DEVICES, parse_arch
+from ..runtime._arrays import HOST
 from ..runtime._errors import ConfigError
 from ..runtime._plan import Argument, pack_parameter
 from ..runtime._settings import current_settings
 from ..runtime._target import compile_target
 from ._arguments import Sorting, current_device, likely_device, sort_arguments
 from ._code import Code, Recipe
-from ._host import launch_from_host
+from ._launch import Shortcut, launch, shortcut_for
 from ._limits import Geometry
-from ._op import KERNEL
 from ._tuned import tuning_key
+
+_MAX_SHORTCUTS = 1024
 
 StrPath = str | os.PathLike[str]
 
@@ -88,26 +89,29 @@ class Kernel:
         by default the current one of the arrays' library. NumPy arrays are copied to the GPU, and
         back unless their pointer is const.
         """
-        is_traced = "torch" in sys.modules and _bridge.is_compiling()
-        if is_traced:
+        if "torch" in sys.modules and _bridge.is_compiling():
             sorting = _bridge.for_compiler().sort_arguments(self._code.handle, args)
-        elif type(args) is not tuple or not (sorting := self._sortings.get((*map(type, args),))):
-            sorting = self._sort(grid, block, args, shared_mem)
-        read, outs, written, numbers, is_on_host = sorting
-        if type(grid) is list or type(block) is list:
-            grid, block = (tuple(x) if type(x) is list else x for x in (grid, block))
-        inputs, targets, values = {}, [], {}
-        for name, place in read:
-            inputs[name] = args[place]
-        for place in outs:
-            targets.append(args[place])
-        for name, place in numbers:
-            values[name] = args[place]
-        options = (self._code.handle, written, grid, block, shared_mem)
-        if is_on_host:
-            launch_from_host(Call(KERNEL, options, inputs, targets, values, stream))
-        else:
-            call(KERNEL, options, inputs, targets, values, stream)
+            launch(self._code, sorting, grid, block, args, shared_mem, stream)
+            return
+        try:
+            key: Any = (current_settings(), grid, block, shared_mem, type(args), *map(type, args))
+            shortcut = self._shortcuts.get(key)
+        except TypeError:  # a size is a list, or is wrong
+            key = shortcut = None
+        if shortcut and stream is None:
+            arrays_of, guard, outs_of, numbers_of, prepared = shortcut
+            if (pointers := guard(arrays_of(args))) and (
+                prepared.device == HOST or prepared.executor.is_current()
+            ):
+                prepared.run(pointers, outs_of(args), numbers_of(args))
+                return
+        sorting = self._sort(grid, block, args, shared_mem)
+        launch(self._code, sorting, grid, block, args, shared_mem, stream)
+        if key and not shortcut and stream is None:  # the second launch of this kind makes one
+            is_second = key in self._shortcuts
+            if is_second:
+                shortcut = shortcut_for(self._code, sorting, grid, block, args, shared_mem)
+            _bounded.store(self._shortcuts, key, shortcut, _MAX_SHORTCUTS)
 
     def check(
         self,
@@ -196,6 +200,7 @@ class Kernel:
                 f"{name.upper()}"
             )
         self._code = Code(*state)
+        self._shortcuts: dict[Hashable, Shortcut | None] = {}
         self._sortings: dict[Hashable, Sorting] = {}
 
     def _sort(self, grid: Any, block: Any, args: Any, shared_mem: Any) -> Sorting:
@@ -212,8 +217,8 @@ class Kernel:
 
 def _check_numbers(prepared: Prepared, whole: Call) -> None:
     numbers = list(whole.numbers.values())
-    for launch in prepared.plan.launches:
-        for parameter in launch.parameters:
+    for planned in prepared.plan.launches:
+        for parameter in planned.parameters:
             if isinstance(parameter, Argument):
                 pack_parameter(parameter, (), numbers)
 

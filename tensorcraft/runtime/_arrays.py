@@ -17,6 +17,8 @@ HOST = -1  # the device number of the CPU
 # (shape, strides, dtype, device, pointer modulo ALIGNMENT) in a library's own terms: all that a
 # plan depends on, and quick to read and to hash.
 Layout = tuple[Any, Any, Any, int, int]
+# Gives the pointers of arrays that are like those it was made from, and None for any others.
+Guard = Callable[[Sequence[Any]], list[int] | None]
 _dtypes: dict[Any, DType] = {}  # by the libraries' own
 
 
@@ -53,6 +55,14 @@ class Library(abc.ABC):
             layouts.append(layout)
         return pointers
 
+    def guard(self, arrays: Sequence[Any]) -> Guard | None:
+        """For arrays that `describe` has accepted. None if it would be no quicker than `read`."""
+        return None
+
+    def pointer_guard(self, arrays: Sequence[Any]) -> Guard | None:
+        """`guard` for a user's kernel, which may overlook the shapes of contiguous arrays."""
+        return self.guard(arrays)
+
     def stream(self, device: int) -> int:
         """The handle of the library's current stream."""
         return 0
@@ -88,6 +98,23 @@ class Library(abc.ABC):
             )
         strides = strides if unit == 1 else [stride // unit for stride in strides]
         return Operand(buffer, tuple(shape), tuple(strides), dtype, misalignment)
+
+    def sizes(self, layouts: Sequence[Layout], kinds: list[Any]) -> list[int] | None:
+        """The shapes and strides that `operand` would give, in a row. `kinds` gets all the rest.
+
+        None if a stride is no whole number of elements.
+        """
+        numbers: list[int] = []
+        for shape, strides, dtype, _, misalignment in layouts:
+            if self.strides_in_bytes:
+                unit = dtype.itemsize
+                if not unit or math.gcd(unit, *strides) != unit:
+                    return None
+                strides = [stride // unit for stride in strides]
+            numbers += shape
+            numbers += strides
+            kinds += len(shape), dtype, misalignment
+        return numbers
 
     def raw_operand(self, buffer: int, layout: Layout, name: str) -> Operand:
         """For a user's kernel, which takes any dtype: each element is a last axis of bytes."""
@@ -170,6 +197,22 @@ class CuPyLibrary(Library):
                 (array.shape, array.strides, array.dtype, data.device_id, pointer % ALIGNMENT)  # type: ignore[attr-defined]
             )
         return pointers
+
+    def pointer_guard(self, arrays: Sequence[Any]) -> Guard | None:
+        dtypes, device = [array.dtype for array in arrays], arrays[0].data.device_id
+
+        def guard(others: Sequence[Any]) -> list[int] | None:
+            pointers = []
+            for array, dtype in zip(others, dtypes):
+                data = array.data
+                pointer = data.ptr
+                is_like = array.dtype is dtype and array._c_contiguous and data.device_id == device
+                if pointer % ALIGNMENT or not is_like:
+                    return None
+                pointers.append(pointer)
+            return pointers
+
+        return guard if guard(arrays) else None
 
     def allocator(self, operand: Operand, device: int) -> Callable[[], Any]:
         dtype, ndarray = operand.dtype.numpy, self._cupy.ndarray

@@ -52,9 +52,14 @@ class CudaExecutor:
         self._lock = threading.Lock()
 
     def is_current(self) -> bool:
-        """False on another device, and in a thread that has not used CUDA yet."""
+        """Whether this thread can launch here as it is."""
         context = int(driver.cuCtxGetCurrent()[1] or 0)
-        return context == self._context_handle or (context != 0 and self._is_in_green_context())
+        if context == self._context_handle:
+            return True
+        if context != 0:
+            return self._is_in_green_context()
+        # With no context a thread is on GPU 0 anyway. Autograd's would push ours for every call.
+        return self._index == 0 and not driver.cuCtxSetCurrent(self._context)[0]
 
     def _is_in_green_context(self) -> bool:
         """One shares our kernels and memory, but has a default stream of its own."""

@@ -8,7 +8,7 @@ import array
 import ctypes
 import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuda.bindings import driver
@@ -46,28 +46,28 @@ _UNIT_STEPS = _PACK_INTS[5](*[1] * 5)
 
 class CudaProgram:
     def __init__(self, executor: Any, launches: Sequence[Launch], functions: Sequence[int]) -> None:
-        self._executor = executor
-        self._debug = executor.debug
-        self._launches = list(zip(launches, functions))
-        self._clustered = [pair for pair in self._launches if pair[0].cluster > SAFE_CLUSTER]
+        self._executor, self._debug = executor, executor.debug
+        self._launches, self._functions = launches, functions
         # A call takes a set of launch arguments for itself, so threads never share one.
-        self._idle: list[list[_Arguments]] = []
+        self._idle: list[list[_Arguments] | None] = [None]
 
     def fits(self, stream: int) -> bool:
-        if not self._clustered:
-            return True
         context = stream_context(stream)
-        return all(
-            self._executor.holds(context, stream, launch, function)
-            for launch, function in self._clustered
-        )
+        for launch, function in zip(self._launches, self._functions):
+            if launch.cluster > SAFE_CLUSTER and not self._executor.holds(
+                context, stream, launch, function
+            ):
+                return False
+        return True
 
     def run(self, pointers: Sequence[int], numbers: Sequence[Any], stream: int) -> None:
         try:
             launches = self._idle.pop()
         except IndexError:
-            overlaps = self._executor.overlaps_launches
-            launches = [_Arguments(*pair, pointers, overlaps) for pair in self._launches]
+            launches = None
+        if launches is None:
+            overlaps, pairs = self._executor.overlaps_launches, zip(self._launches, self._functions)
+            launches = [_Arguments(*pair, pointers, overlaps) for pair in pairs]
         for launch in launches:  # all first, so that a bad number stops the call before any launch
             if pointers != launch.pointers:
                 launch.move(pointers)
@@ -88,6 +88,8 @@ class CudaProgram:
 class _Arguments:
     """A launch's parameters in host memory. Between calls only what may change is rewritten."""
 
+    __slots__ = ("_addresses", "_maps", "config", "name", "pointers", "scalars", "start", "words")
+
     def __init__(
         self, launch: Launch, function: int, pointers: Sequence[int], overlaps: bool
     ) -> None:
@@ -99,44 +101,46 @@ class _Arguments:
         self._maps: list[tuple[ctypes.c_void_p, int]] = []  # map, buffer
 
         words: list[Any] = []
-        starts, maps = [], []
+        starts: list[int] = []
+        maps = []
+        parameter: Any
         for parameter in launch.parameters:
-            starts.append(WORD_BYTES * len(words))
             kind = type(parameter)
+            if kind is TensorMap:
+                maps.append((len(starts), parameter))
+            starts.append(WORD_BYTES * len(words))
             if kind is tuple:
-                words += parameter  # type: ignore[arg-type]
-            elif isinstance(parameter, TensorMap):
-                maps.append((len(starts) - 1, parameter))
-            elif isinstance(parameter, Argument):
+                words += parameter
+            elif kind is Argument:
                 words += parameter, *[0] * (parameter.layout.size // WORD_BYTES)
-            else:
+            elif kind is not TensorMap:
                 words.append(parameter)
-        for i in [i for i, word in enumerate(words) if type(word) is not int]:
-            word, words[i] = words[i], 0
+        for i, word in enumerate(words):
+            if type(word) is int:
+                continue
             if type(word) is Address:
                 words[i] = pointers[word.buffer]
                 self._addresses.append((i, word.buffer))
             else:
+                words[i] = 0
                 self.scalars.append((_writer(word), WORD_BYTES * i, word.index, word))
 
         # The maps come last, with room to align them. An empty struct, too, needs a byte to read.
-        self.words = array.array("q", words)
-        self.words.frombytes(bytes(_MAP_BYTES * (len(maps) + 1)))
+        self.words = array.array("q", _packer(len(words), len(maps))(*words))
         base = self.words.buffer_info()[0]
-        self._table = array.array("Q", [base + start for start in starts])
-        place = (base + WORD_BYTES * len(words) + _MAP_BYTES - 1) // _MAP_BYTES * _MAP_BYTES
+        table = [base + start for start in starts]
+        place = (base + WORD_BYTES * len(words) + _MAP_BYTES - 1) & -_MAP_BYTES
         for index, spec in maps:
-            self._table[index] = place
-            encoded = ctypes.c_void_p(place)
-            self._maps.append((encoded, spec.address.buffer))
-            if status := _encode(encoded, spec, pointers[spec.address.buffer]):
+            table[index], encoded, buffer = place, ctypes.c_void_p(place), spec.address.buffer
+            self._maps.append((encoded, buffer))
+            if status := _encode(encoded, spec, pointers[buffer]):
                 fail(status, self.name)
             place += _MAP_BYTES
         self.start = functools.partial(
             entry_point("cuLaunchKernelEx"),
             ctypes.c_void_p(self.config.buffer_info()[0]),
             ctypes.c_void_p(function),
-            ctypes.c_void_p(self._table.buffer_info()[0]) if starts else None,
+            _packer(len(table), 0)(*table) if table else None,  # ctypes passes bytes by address
             None,
         )
 
@@ -146,10 +150,15 @@ class _Arguments:
             words[word] = pointers[buffer]
         for encoded, buffer in self._maps:
             if pointers[buffer] != old[buffer]:
-                replace = entry_point("cuTensorMapReplaceAddress")
+                replace = entry_point("cuTensorMapReplaceAddress", False)
                 if status := replace(encoded, ctypes.c_void_p(pointers[buffer])):
                     fail(status, self.name)
         self.pointers = pointers
+
+
+@functools.cache
+def _packer(words: int, maps: int) -> Callable[..., bytes]:
+    return struct.Struct(f"<{words}q{_MAP_BYTES * (maps + 1)}x").pack
 
 
 def _writer(scalar: Scalar | Argument) -> Any:
@@ -191,10 +200,10 @@ def _encode(target: ctypes.c_void_p, spec: TensorMap, pointer: int) -> int:
     _, dtype, shape, stride_bytes, box, swizzle_bytes, walk = spec
     rank = len(shape)
     if walk is None:
-        encode = entry_point("cuTensorMapEncodeTiled")
+        encode = entry_point("cuTensorMapEncodeTiled", False)
         extent: tuple[Any, ...] = _PACK_INTS[rank](*box), _UNIT_STEPS
     else:
-        encode, pair = entry_point("cuTensorMapEncodeIm2col"), _PACK_INTS[2]
+        encode, pair = entry_point("cuTensorMapEncodeIm2col", False), _PACK_INTS[2]
         extent = pair(*walk.lower), pair(*walk.upper), *box, _PACK_INTS[4](1, *walk.steps, 1)
     status: int = encode(
         target,

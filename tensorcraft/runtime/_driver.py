@@ -27,10 +27,14 @@ def fail(status: int, kernel: str | None = None) -> None:
 
 
 @functools.cache
-def entry_point(name: str) -> Callable[..., int]:
-    """A driver function for ctypes' arguments, which cuda-bindings would convert for each call."""
+def entry_point(name: str, may_wait: bool = True) -> Callable[..., int]:
+    """A driver function for ctypes' arguments, which cuda-bindings would convert for each call.
+
+    Other threads run meanwhile only if it `may_wait`.
+    """
     result = driver.cuGetProcAddress(name.encode(), _OLDEST_CUDA, 0)
-    return ctypes.CFUNCTYPE(ctypes.c_int)(int(check(result)))
+    kind = ctypes.CFUNCTYPE if may_wait else ctypes.PYFUNCTYPE
+    return kind(ctypes.c_int)(int(check(result)))
 
 
 def stream_context(stream: int) -> int:

@@ -35,11 +35,12 @@ class Settings:
         # What calls remember: see core/_call.py, core/_shortcuts.py and core/_planning.py.
         self.prepared: dict[Hashable, Any] = {}
         self.shortcuts: dict[Hashable, Any] = {}
+        self.planners: dict[Hashable, Any] = {}
         self.replays: dict[Hashable, Any] = {}
 
     def renewed(self) -> "Settings":
         """With the same executors. It has no plans yet, and will read the tuning files anew."""
-        return self.changed(_tuning_files={}, prepared={}, shortcuts={}, replays={})
+        return self.changed(_tuning_files={}, prepared={}, shortcuts={}, planners={}, replays={})
 
     def changed(self, **attributes: Any) -> "Settings":
         other = copy.copy(self)

@@ -5,12 +5,9 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ._arrays import HOST, Layout, Library
+from ._arrays import HOST, Guard, Layout, Library
 from ._operand import ALIGNMENT, Operand
 from ._torch_private import PrivateTorch
-
-# Gives the pointers of arrays that are like those it was made from, and None for any others.
-Guard = Callable[[Sequence[Any]], list[int] | None]
 
 
 def no_gradient(name: str) -> ValueError:
@@ -26,7 +23,7 @@ class TorchLibrary(Library):
 
     def __init__(self, torch: Any) -> None:
         self.array_type = torch.Tensor
-        self.pointer, self.size = torch.Tensor.data_ptr, torch.Tensor.numel
+        self.pointer = torch.Tensor.data_ptr
         self.torch, self.private = torch, PrivateTorch(torch)
         self._plain = frozenset((torch.Tensor, torch.nn.Parameter))
 
@@ -46,6 +43,9 @@ class TorchLibrary(Library):
         return bool(
             private.is_in_mode() or private.is_transforming() or self.torch.jit.is_tracing()
         )
+
+    def is_special(self, arrays: Sequence[Any], heeds_autocast: bool) -> bool:
+        return (heeds_autocast and self.private.is_autocasting()) or self.needs_bridge(arrays)
 
     def needs_bridge(self, arrays: Sequence[Any]) -> bool:
         records = self.torch.is_grad_enabled()
@@ -82,7 +82,6 @@ class TorchLibrary(Library):
             raise TypeError(f"{name} is not a dense, strided tensor ({error})") from None
 
     def guard(self, arrays: Sequence[Any]) -> Guard | None:
-        """For tensors that `describe` has accepted. None if they are of no common kind."""
         torch, may_have_tangents = self.torch, self.private.may_have_tangents
         # PyTorch's check refuses a tensor that comes twice, as it does when it is also `out`.
         firsts = [[x is y for y in arrays].index(True) for x in arrays]
@@ -96,9 +95,11 @@ class TorchLibrary(Library):
         ):
             return None
         is_tracked = any(x.requires_grad for x in arrays)
+        is_recording = torch.is_grad_enabled
+        records = is_recording()
 
         def guard(others: Sequence[Any]) -> list[int] | None:
-            if (is_tracked and torch.is_grad_enabled()) or may_have_tangents():
+            if (is_tracked and is_recording() != records) or may_have_tangents():
                 return None
             # `check` would abort the process on a tensor that has no shape or no strides.
             pointers = []

@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,9 +10,10 @@ import torch
 from ..core._call import call
 from ..core._op import Call, Saved
 from ..runtime._settings import current_settings, using
-from ..runtime._torch_private import PrivateTorch
+from ..runtime._torch_arrays import TorchLibrary
+from ._tape import Tape, record
 
-_is_autocasting = PrivateTorch(torch).is_autocasting
+_library = TorchLibrary(torch)
 # Autograd is recording a gradient's own calls. Most programs never differentiate those, so the
 # ones that have no gradient are let through, and raise only if one does.
 is_in_gradient = contextvars.ContextVar("tensorcraft_is_in_gradient", default=False)
@@ -29,52 +30,87 @@ def lacking_gradient(whole: Call) -> str | None:
     return None
 
 
+class Node:
+    """What autograd keeps of a call, besides its arrays and numbers. Equal calls share one."""
+
+    def __init__(self, whole: Call, needs: Collection[str]) -> None:
+        op, options, inputs, outs, _, _ = whole
+        self._op, self._options, self._outs = op, options, outs
+        self._names, self._needs = tuple(inputs), needs
+        self._shapes = {name: x.shape for name, x in inputs.items()}
+        self._dtypes = {name: x.dtype for name, x in inputs.items()}
+        self._settings = current_settings()
+        self._gradient = op.gradient
+        self._kept: dict[str, int] = {}  # by name, the place among the inputs and then the results
+        if op.gradient is None or not set(op.gradient.inputs(whole)).issuperset(needs):
+            self._gradient = None
+        else:
+            read = op.gradient.keeps(op.options._make(options), needs)
+            names = (*self._names, *op.outputs[: len(outs)])
+            self._kept = {name: place for place, name in enumerate(names) if name in read}
+        self._tape: Tape | None = None
+        self._runs = 0
+
+    def __call__(self, arrays: Sequence[Any], numbers: Mapping[str, Any]) -> Sequence[Any]:
+        return _Differentiable.apply(self, numbers, *arrays)  # type: ignore[no-any-return]
+
+    def forward(self, ctx: Any, arrays: Sequence[Any], numbers: Mapping[str, Any]) -> Any:
+        inputs = dict(zip(self._names, arrays))
+        results = call(self._op, self._options, inputs, self._outs, numbers, None, True)
+        self.save(ctx, (*arrays, *results), numbers)
+        return tuple(results)
+
+    def save(self, ctx: Any, arrays: Sequence[Any], numbers: Mapping[str, Any]) -> None:
+        ctx.save_for_backward(*map(arrays.__getitem__, self._kept.values()))
+        ctx.node, ctx.numbers = self, numbers
+
+    def backward(self, ctx: Any, grads: Sequence[Any]) -> list[Any]:
+        """One gradient, or None, for each input."""
+        arrays, numbers = (*ctx.saved_tensors, *grads), ctx.numbers
+        if self._tape and (found := self._tape.replay(arrays, numbers)):
+            return found
+        gradient = self._gradient
+        if gradient is None:
+            raise RuntimeError(
+                "this TensorCraft call has no gradient; if you did not make it yourself, it is "
+                "part of a gradient, and TensorCraft does not compute gradients of gradients"
+            )
+        options, kept = self._op.options._make(self._options), dict(zip(self._kept, arrays))
+        saved = Saved(options, numbers, kept, self._shapes, self._dtypes, self._needs)
+
+        def compute() -> list[Any]:
+            found = gradient.backward(saved, grads)
+            return [found.get(name) for name in self._names]
+
+        is_plain = not _library.private.is_autocasting() and not torch.is_grad_enabled()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(using(self._settings))
+            if not is_plain:
+                # The casts have been made, and a gradient's float32 sums must stay float32.
+                stack.enter_context(torch.autocast(grads[0].device.type, enabled=False))
+                stack.callback(is_in_gradient.reset, is_in_gradient.set(True))
+            self._runs += is_plain
+            if is_plain and self._runs == 2:
+                found, self._tape = record(_library, compute, arrays, numbers)
+                return found
+            return compute()
+
+
 def save(ctx: Any, whole: Call, results: Sequence[Any], needs: Collection[str]) -> None:
-    op, options, inputs, _, numbers, _ = whole
-    ctx.gradient = op.gradient
-    if op.gradient is None or not set(op.gradient.inputs(whole)).issuperset(needs):
-        ctx.gradient = None
-        return
-    options = op.options._make(options)
-    arrays = dict(zip(op.outputs, results), **inputs)
-    kept = [name for name in op.gradient.keeps(options, needs) if name in arrays]
-    ctx.save_for_backward(*[arrays[name] for name in kept])
-    shapes = {name: x.shape for name, x in inputs.items()}
-    dtypes = {name: x.dtype for name, x in inputs.items()}
-    ctx.facts = options, numbers, kept, shapes, dtypes, needs, current_settings()
+    Node(whole, needs).save(ctx, (*whole.inputs.values(), *results), whole.numbers)
 
 
 def backward(ctx: Any, grads: Sequence[Any]) -> list[Any]:
-    """One gradient, or None, for each input."""
-    if ctx.gradient is None:
-        raise RuntimeError(
-            "this TensorCraft call has no gradient; if you did not make it yourself, it is part of "
-            "a gradient, and TensorCraft does not compute gradients of gradients"
-        )
-    options, numbers, kept, shapes, dtypes, needs, settings = ctx.facts
-    saved = Saved(options, numbers, dict(zip(kept, ctx.saved_tensors)), shapes, dtypes, needs)
-    if settings is current_settings() and not _is_autocasting() and not torch.is_grad_enabled():
-        found = ctx.gradient.backward(saved, grads)
-    else:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(using(settings))
-            # The casts have been made, and a gradient's float32 sums must stay float32.
-            stack.enter_context(torch.autocast(grads[0].device.type, enabled=False))
-            stack.callback(is_in_gradient.reset, is_in_gradient.set(True))
-            found = ctx.gradient.backward(saved, grads)
-    return [found.get(name) for name in shapes]
+    return ctx.node.backward(ctx, grads)  # type: ignore[no-any-return]
 
 
-class Differentiable(torch.autograd.Function):  # type: ignore[misc]
-    """The cheapest way into autograd. It takes the call, and then the call's inputs again."""
+class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
+    """The cheapest way into autograd."""
 
     @staticmethod
-    def forward(ctx: Any, whole: Call, *arrays: Any) -> tuple[Any, ...]:
-        results = call(*whole, True)
-        needs = [name for name, x in whole.inputs.items() if x.requires_grad]
-        save(ctx, whole, results, needs)
-        return tuple(results)
+    def forward(ctx: Any, node: Node, numbers: Any, *arrays: Any) -> Any:
+        return node.forward(ctx, arrays, numbers)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        return None, *backward(ctx, grads)
+        return None, None, *ctx.node.backward(ctx, grads)

@@ -1,31 +1,40 @@
 """Where a call goes if its tensors need more than their memory read, outside torch.compile."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 
+from ..core import _shortcuts
 from ..core._call import call
 from ..core._op import Call
+from ..runtime._settings import current_settings
 from ..runtime._torch_arrays import TorchLibrary, no_gradient
-from ._autograd import Differentiable, is_in_gradient, lacking_gradient
+from ._autograd import Node, is_in_gradient, lacking_gradient
 from ._version import IS_RECENT, require_recent
 
 _library = TorchLibrary(torch)
 
 
-def route(whole: Call, arrays: Sequence[Any]) -> Sequence[Any]:
+def route(whole: Call, arrays: Sequence[Any], hint: Hashable) -> Sequence[Any]:
     if not IS_RECENT:
         require_recent()
     needs_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in arrays)
-    if needs_gradient and (name := lacking_gradient(whole)) and not is_in_gradient.get():
+    name = lacking_gradient(whole) if needs_gradient else None
+    if name and not is_in_gradient.get():
         raise no_gradient(name)
     is_wrapped = any(map(_library.is_wrapper, arrays))
     has_outs = len(arrays) > len(whole.inputs)
     if not is_wrapped and not _library.is_watched():
-        # With `outs`, one of them requires the gradient, and the call says so.
-        return call(*whole, True) if has_outs else Differentiable.apply(whole, *arrays)
+        if has_outs:  # one of them requires the gradient, and the call says so
+            return call(*whole, True)
+        node = Node(whole, [name for name, x in whole.inputs.items() if x.requires_grad])
+        results = node(arrays, whole.numbers)
+        settings = current_settings()
+        if hint and name is None and settings.on_plan is None:
+            _shortcuts.offer(settings, _library, hint, whole, arrays, node)
+        return results
 
     if torch.jit.is_tracing():
         raise RuntimeError(

@@ -42,6 +42,8 @@ def operation_subject(call: Callable[[], Any], tolerances: Tolerances) -> Iterat
     seen: list[tuple[Prepared, Call]] = []
     with rehearsing(lambda *call: seen.append(call), current_settings().renewed()):
         call()
+    if seen and not all(x.size for x in seen[0][0].inputs):
+        raise ValueError("an array is empty, so there is nothing to time; pass ones of a real size")
     builder = seen[0][0].planner.builder(seen[0][0].request)[0] if seen else None
     if builder is None or builder.open_choice is None:
         raise ValueError(
@@ -50,8 +52,6 @@ def operation_subject(call: Callable[[], Any], tolerances: Tolerances) -> Iterat
             "those in candidates=)"
         )
     prepared, whole = seen[0]
-    if not all(x.size for x in prepared.inputs):
-        raise ValueError("an array is empty, so there is nothing to time; pass ones of a real size")
     with workbench(prepared.executor, prepared.library, prepared.device) as bench:
         yield Operation(prepared, whole, builder.open_choice, bench, tolerances)
 

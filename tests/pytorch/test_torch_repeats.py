@@ -137,6 +137,6 @@ def test_the_shortcuts_are_bounded(normal, monkeypatch):
     for rows in range(1, 7):
         repeat(tc.relu, normal(rows, 8))
     assert len(current_settings().shortcuts) == 3
-    for rows in (1, 2, 4, 8, 16) * 2:
+    for rows in (1, 2, 4, 8, 16, 32, 64) * 2:
         tc.relu(normal(rows, 64 // rows))
     assert max(map(len, current_settings().shortcuts.values())) == _shortcuts._MAX_GUARDS

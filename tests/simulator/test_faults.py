@@ -2,6 +2,7 @@
 
 import platform
 import resource
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -136,7 +137,7 @@ def test_huge_strides_cost_no_memory():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     assert access("write_result", step, out=view).simulate()[0].tolist() == [0, 1]
     assert access("read_input", step, source=view).simulate()[0][0] == 1
-    assert "outside the results" in fault_of(access("write_result", step // 2, out=view))[1]
+    assert "outside the writable arrays" in fault_of(access("write_result", step // 2, out=view))[1]
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 200_000  # KiB
 
 
@@ -238,18 +239,17 @@ def test_threads_that_exit_hold_nobody_up(arrangement):
     ],
 )
 def test_bad_launch_is_refused(changes, text):
-    assert text in fault_of(access("read_input", 0)._replace(**changes))[1]
+    assert text in fault_of(replace(access("read_input", 0), **changes))[1]
 
 
 def test_cluster_must_suit_kernel_and_gpu():
-    assert "__cluster_dims__" in fault_of(barriers("early_exits")._replace(cluster=1))[1]
-    assert "no clusters" in fault_of(wgmma("correct")._replace(cluster=2), arch=CudaArch.SM_80)[1]
+    assert "__cluster_dims__" in fault_of(replace(barriers("early_exits"), cluster=1))[1]
+    assert "no clusters" in fault_of(replace(wgmma("correct"), cluster=2), arch=CudaArch.SM_80)[1]
 
 
 @pytest.mark.parametrize(
     ("changes", "text"),
     [
-        ({"address": Address(0, 8)}, "8 bytes past a multiple of 16"),
         ({"shape": (64, 0, 1)}, "the shape is"),
         ({"stride_bytes": (264, 256)}, "the strides are"),
         ({"stride_bytes": (-256, 256)}, "the strides are"),
@@ -263,3 +263,9 @@ def test_cluster_must_suit_kernel_and_gpu():
 )
 def test_bad_tensor_map_is_refused(changes, text):
     assert text in fault_of(barriers("exit_during_load", ROW._replace(**changes)))[1]
+
+
+def test_a_misaligned_tensor_map_is_refused():
+    call = barriers("exit_during_load")
+    call.results = [np.zeros(66, np.float32)[2:]]
+    assert "8 bytes past a multiple of 16" in fault_of(call)[1]

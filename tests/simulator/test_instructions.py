@@ -6,7 +6,6 @@ so that those are exact, whatever the order of summation.
 
 import itertools
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import ml_dtypes
@@ -248,7 +247,7 @@ def tma_load_pixels(rng, lower, upper, steps, channel, first, offsets, pitch, bl
     image, y, x = pixels.T
     box = padded[image, 16 + y + offsets[1], 16 + x + offsets[0], channel : channel + 32]
     want = np.tile(swizzle(box.copy().view(np.uint8), 128).view(np.int32), (blocks, 1))
-    described = replace(tensor_map(0, tensor, (32, 32), 128), walk=PixelWalk(lower, upper, steps))
+    described = tensor_map(0, tensor, (32, 32), 128)._replace(walk=PixelWalk(lower, upper, steps))
     inputs, results = [storage, pixels[::32].astype(np.int32)], [np.zeros_like(want)]
     parameters = (described, channel, *offsets)
     spec = kernel("probes/tma_load_pixels")

@@ -160,11 +160,11 @@ def _attend(
 ) -> Any:
     numbers = {}
     if scale is not None:
-        numbers["scale"] = scale = as_number(scale, "scale")
+        numbers["scale"] = scale = float(as_number(scale, "scale"))
         if not math.isfinite(scale):
             raise ValueError(f"scale is {scale}; pass a finite number")
     if softcap is not None:
-        numbers["softcap"] = softcap = as_number(softcap, "softcap")
+        numbers["softcap"] = softcap = float(as_number(softcap, "softcap"))
         if not 1e-30 < softcap < 1e30:
             raise ValueError(f"softcap is {softcap}; pass from 1e-30 to 1e30, or None for no cap")
     if type(window) is list:

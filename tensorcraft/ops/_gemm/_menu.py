@@ -12,8 +12,6 @@ from ._rung import Tiling
 MOST_ROWS = 8192
 _MOST_KERNELS = 8  # with the one that adds up a split K
 _SAMPLED_ROWS = (16, 32, 48, *sorted({bucket(n, 3) for n in range(64, MOST_ROWS + 1, 64)}))
-# Programs spend most of their time on a few tokens, and on large batches, whose best always stays.
-_WEIGHTS = (6, 2, *[1] * (len(_SAMPLED_ROWS) - 2))
 _NEARLY_BEST = 1.03
 _CANNOT = 1e3
 
@@ -40,30 +38,32 @@ class Menu:
             if slowdown < _NEARLY_BEST
         }
         kept = _fewest(slowdowns)
-        # Whether an operand streams is compiled in, so it must suit every size that it serves.
+        chosen = [min(kept, key=lambda kernel: slowdowns[kernel][i]) for i in range(len(samples))]
         served: dict[_Kernel, list[Tiling]] = {}
-        for place, sample in enumerate(samples):
-            kernel = min(kept, key=lambda kernel: slowdowns[kernel][place])
+        for kernel, sample in zip(chosen, samples):
             if kernel in sample:
                 served.setdefault(kernel, []).append(sample[kernel][1])
-        self._kernels = [
-            _Kernel(
-                variant,
-                tiling._replace(
-                    streams_a=all(x.streams_a for x in uses),
-                    streams_b=all(x.streams_b for x in uses),
-                ),
-            )
-            for (variant, tiling), uses in served.items()
-        ]
+        self._kernels = {kernel: _streaming_as_all(kernel, uses) for kernel, uses in served.items()}
+        self._at_samples = {
+            rows: self._kernels[kernel]
+            for rows, kernel in zip(_SAMPLED_ROWS, chosen)
+            if slowdowns[kernel][_SAMPLED_ROWS.index(rows)] < _NEARLY_BEST
+        }
 
     def quickest(self, product: Any) -> Choice:
+        known = self._at_samples.get(product.problem.m)
         choices = [
             choice
-            for variant, tiling in self._kernels
+            for variant, tiling in ([known] if known else self._kernels.values())
             for choice in variant.choices_with(tiling, product.problem, self._device)
         ]
         return product.best_of(choices or product.choices(self._device, "auto", None))  # type: ignore[no-any-return]
+
+
+def _streaming_as_all(kernel: _Kernel, uses: Sequence[Tiling]) -> _Kernel:
+    """Whether an operand streams is compiled in, so it must suit every size that it serves."""
+    a, b = all(x.streams_a for x in uses), all(x.streams_b for x in uses)
+    return kernel._replace(tiling=kernel.tiling._replace(streams_a=a, streams_b=b))
 
 
 def _by_kernel(product: Any, device: Device) -> dict[_Kernel, tuple[float, Tiling]]:
@@ -90,13 +90,14 @@ def _fewest(slowdowns: dict[_Kernel, list[float]]) -> list[_Kernel]:
 
     def loss(menu: Iterable[int]) -> float:
         best = map(min, *(rows[i] for i in menu), [_CANNOT] * len(_SAMPLED_ROWS))
-        return float(sum(weight * slowdown**8 for weight, slowdown in zip(_WEIGHTS, best)))
+        return float(sum(slowdown**8 for slowdown in best))
 
     def without_one(menu: list[int]) -> list[list[int]]:
-        return [[i for i in menu if i != other] for other in menu if other != winners[-1]]
+        return [[i for i in menu if i != other] for other in menu if other not in ends]
 
     winners = [min(range(len(rows)), key=column.__getitem__) for column in zip(*rows)]
-    menu = list(dict.fromkeys(winners))
+    # Programs spend most of their time on a few tokens, and on large batches.
+    ends, menu = (winners[0], winners[-1]), list(dict.fromkeys(winners))
     while not fits(menu):
         menu = min(without_one(menu), key=loss)
     while True:

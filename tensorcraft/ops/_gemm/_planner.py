@@ -96,19 +96,22 @@ class Product(Tunable):
 
     def buckets(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
         *batches, m, n, k = sizes
-        a, b, size = self.problem.a.values, self.problem.b.values, self.problem.a.dtype.size
-
-        def along(length: int, top: int, *strides: int) -> int:
-            return keeping_lines(length, top, size) if 1 in strides else top
-
+        size, (m_is_dense, n_is_dense, k_is_dense) = self.problem.a.dtype.size, self._dense_axes
+        rows = row_bucket(m) if self._has_menu(sizes) else bucket(m)
         # A weight has one N, and one tile too many can cost a whole wave, so its buckets are fine.
         columns = bucket(n) if n <= 512 else bucket(round_up(n, 64), 7)
         return (
             *map(bucket, batches),
-            row_bucket(m) if self._has_menu(sizes) else along(m, bucket(m), a.strides[-2]),
-            along(n, columns, b.strides[-2]),
-            along(k, bucket(k), a.strides[-1], b.strides[-1]),
+            keeping_lines(m, rows, size) if m_is_dense else rows,
+            keeping_lines(n, columns, size) if n_is_dense else columns,
+            keeping_lines(k, bucket(k), size) if k_is_dense else bucket(k),
         )
+
+    @functools.cached_property
+    def _dense_axes(self) -> tuple[bool, bool, bool]:
+        """Whether an operand is contiguous along M, along N and along K."""
+        (m, a_k), (n, b_k) = (side.values.strides[-2:] for side in (self.problem.a, self.problem.b))
+        return m == 1, n == 1, 1 in (a_k, b_k)
 
     def quickest_in_bucket(self, device: Device, version: str, config: Any) -> Choice:
         sizes = self.sizes

@@ -63,7 +63,9 @@ class RungVariant(Variant):
 
     def choices_with(self, tiling: Tiling, problem: Problem, device: Device) -> list[Choice]:
         """Those that need no other kernel than this tiling's."""
-        if tiling.swap_operands not in _swaps(problem, {}):
+        # A menu may lack a tile for this many rows, which then do better on those for 64.
+        is_between = _TINY // 4 < problem.m <= _TINY // 2
+        if not is_between and tiling.swap_operands not in _swaps(problem, {}):
             return []
         try:
             setup, oriented = self.rung.set_up_for(tiling, problem, device)

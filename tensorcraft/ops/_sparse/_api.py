@@ -94,6 +94,9 @@ class SparseMatrix:
         self._views: dict[type, Storage] = {type(table): self._storage}
         self._held_views: dict[type, Storage] = {}  # another library's, which each call must hold
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_held_views": {}, **state})  # version 0.1.0 stored none
+
     @property
     def shape(self) -> tuple[int, int]:
         return self._storage.shape

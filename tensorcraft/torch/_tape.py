@@ -1,0 +1,93 @@
+"""Repeats a gradient's launches without running its Python again.
+
+A gradient is a pure function of its arrays' layouts and its numbers, and a view has the address of
+its array. So for arrays like the last ones, the same plans can run on the new addresses.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from ..core._call import call
+from ..core._op import Call
+from ..core._prepared import Prepared
+from ..core._rehearsal import rehearsing
+from ..runtime._arrays import HOST, Guard
+from ..runtime._settings import current_settings, using
+from ..runtime._torch_arrays import TorchLibrary
+
+
+class _Step(NamedTuple):
+    prepared: Prepared
+    sources: list[int]  # places among the given arrays and then the steps' results
+    numbers: list[Any]
+    spent: list[int]  # the arrays that nothing later needs
+
+
+class Tape(NamedTuple):
+    guard: Guard
+    numbers: Mapping[str, Any]
+    steps: list[_Step]
+    returned: list[int | None]
+
+    def replay(self, given: Sequence[Any], numbers: Mapping[str, Any]) -> list[Any] | None:
+        """None if the tape does not apply."""
+        guard, known, steps, returned = self
+        if torch.is_grad_enabled() or numbers != known or not (pointers := guard(given)):
+            return None
+        if steps and steps[0][0].device != HOST and not steps[0][0].executor.is_current():
+            return None
+        arrays = [*given]
+        for prepared, sources, values, spent in steps:
+            (result,) = prepared.run([*map(pointers.__getitem__, sources)], (None,), values)
+            arrays.append(result)
+            pointers.append(result.data_ptr())
+            for place in spent:
+                arrays[place] = None
+        return [None if place is None else arrays[place] for place in returned]
+
+
+def record(
+    library: TorchLibrary,
+    compute: Callable[[], list[Any]],
+    given: Sequence[Any],
+    numbers: Mapping[str, Any],
+) -> tuple[list[Any], Tape | None]:
+    """What `compute` returns, and its tape. One that makes copies of its own gets none."""
+    settings = current_settings()
+    if settings.on_plan or library.is_watched() or any(map(library.is_wrapper, given)):
+        return compute(), None
+    arrays = [*given]  # they stay alive, so that no address is used twice
+    steps: list[_Step] = []
+    is_whole = True
+
+    def run(whole: Call) -> Sequence[Any]:
+        nonlocal is_whole
+        seen: list[Prepared] = []
+        with rehearsing(lambda prepared, _: seen.append(prepared), settings):
+            call(*whole)
+        with using(settings):
+            results = call(*whole)
+        known = [x.data_ptr() for x in arrays]
+        wanted = [x.data_ptr() for x in whole.inputs.values()]
+        is_whole &= len(results) == 1 and whole.outs[0] is None
+        is_whole &= all(pointer and known.count(pointer) == 1 for pointer in wanted)
+        if is_whole:
+            steps.append(_Step(seen[0], [*map(known.index, wanted)], [*whole.numbers.values()], []))
+            arrays.extend(results)
+        return results
+
+    with using(settings.changed(on_call=run)):
+        found = compute()
+    places = {id(x): place for place, x in enumerate(arrays)}
+    is_whole &= len(places) == len(arrays) and all(x is None or id(x) in places for x in found)
+    guard = library.guard(given) if is_whole and steps else None
+    if guard is None:
+        return found, None
+    returned = [None if x is None else places[id(x)] for x in found]
+    last_readers = {place: step for step in steps for place in step.sources}
+    for place, reader in last_readers.items():
+        if place not in returned:
+            reader.spent.append(place)
+    return found, Tape(guard, numbers, steps, returned)
