@@ -1,6 +1,7 @@
 """Compares a call's results and gradients with PyTorch's in float64."""
 
 import torch
+from torch.utils._pytree import tree_leaves, tree_map
 
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.bfloat16: 2e-2}
 
@@ -38,3 +39,22 @@ def check(ours, theirs, inputs, layout="dense"):
     want += torch.autograd.grad(want, doubles, [g.double() for g in seeds])
     for mine, reference in zip(got, want, strict=True):
         assert_near(mine, reference, tolerance)
+
+
+def random(backend, *shapes, dtype=torch.float32):
+    return [x.detach() for x in leaves(backend, *shapes, dtype=dtype)]
+
+
+def assert_all_near(got, want, tolerance=TOLERANCES[torch.float32]):
+    for mine, theirs in zip(tree_leaves(got), tree_leaves(want), strict=True):
+        assert_near(mine, theirs, tolerance)
+
+
+def doubled(tensors):
+    return tree_map(lambda x: x.double() if x.is_floating_point() else x, tensors)
+
+
+def operators_in(graph):
+    """The names of our operators, in the order of an FX graph."""
+    targets = (node.target for node in graph.nodes)
+    return [x.__name__.split(".")[0] for x in targets if str(x).startswith("tensorcraft.")]
