@@ -9,6 +9,14 @@ for_eager: Callable[[], Any]
 for_compiler: Callable[[], Any]
 
 
+def is_traced(array: Any) -> bool:
+    """Whether a tracer or a transform would fail on a read of the array's value, or keep it."""
+    if "torch" not in sys.modules:
+        return False
+    is_tensor = isinstance(array, getattr(sys.modules["torch"], "Tensor", ()))
+    return is_compiling() or (is_tensor and for_eager().is_watched())
+
+
 def is_compiling() -> bool:
     """Whether torch.compile is tracing this call. PyTorch must be in sys.modules."""
     try:

@@ -87,6 +87,10 @@ def call(
         pointers = library.read(arrays, key)
         if pointers is None:
             whole = Call(op, options, inputs, outs, numbers, stream)
+            if type(library) is TorchLibrary and library.needs_dispatcher(arrays, is_bridged):
+                results = _bridge.for_eager().by_operator(whole)
+                if results is not None:
+                    return results
             pointers = _read_by_name(library, whole, arrays, key, start, settings)
         try:
             prepared = settings.prepared.get(tuple(key))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..jit._signature import CType
 from ..jit._user_text import Declaration, parameter_name
-from ..runtime._libraries import is_array
+from ..runtime._libraries import is_array, symbol_kind
 from ..runtime._operand import ALIGNMENT, Operand
 from ..runtime._plan import Argument
 
@@ -129,8 +129,9 @@ class Parameter:
             )
 
     def _check_number_type(self, value: Any) -> None:
-        is_integer = isinstance(value, int | np.integer | np.bool_)
-        is_float = isinstance(value, float) or (
+        kind = symbol_kind(value) or type(value)
+        is_integer = issubclass(kind, int | np.integer | np.bool_)
+        is_float = issubclass(kind, float) or (
             isinstance(value, np.generic) and "float" in value.dtype.name
         )
         wants_float = "float" in self.type.element

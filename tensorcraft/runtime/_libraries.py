@@ -125,6 +125,12 @@ def is_array(value: Any) -> bool:
     return hasattr(type(value), "__dlpack__")
 
 
+def symbol_kind(value: Any) -> type | None:
+    """int or float, for a number that one of PyTorch's tracers has made from a dynamic size."""
+    torch = sys.modules.get("torch")
+    return torch and {torch.SymInt: int, torch.SymFloat: float}.get(type(value))
+
+
 @functools.lru_cache(maxsize=64)
 def _adapter(kind: type, simulated: bool) -> Library | Importer | None:
     from ._tensor import Tensor, TensorImporter  # which builds on this module

@@ -57,11 +57,20 @@ class TorchLibrary(Library):
                 return True
         return self.is_watched()
 
+    def needs_dispatcher(self, arrays: Sequence[Any], is_bridged: bool) -> bool:
+        """Whether tensors that `describe` refuses are such as any operator takes."""
+        # Only in a plain call is a negated view the caller's to resolve.
+        resolves = is_bridged or self.private.backward_pass() >= 0
+        return self.are_tensors(arrays) and (
+            all(x.is_meta for x in arrays)
+            or any(self.private.is_lazy_zero(x) or (resolves and x.is_neg()) for x in arrays)
+        )
+
     def describe(self, array: Any, name: str) -> tuple[int, Layout]:
         torch = self.torch
         if array.requires_grad and torch.is_grad_enabled():
             raise no_gradient(name)
-        if self.private.may_have_tangents() and self._has_tangent(array):
+        if self.private.may_have_tangents() and self.has_tangent(array):
             raise ValueError(f"{name} has a forward-mode tangent, which would be lost")
         if array.is_neg():
             raise ValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
@@ -84,6 +93,7 @@ class TorchLibrary(Library):
     def guard(self, arrays: Sequence[Any]) -> Guard | None:
         """For tensors that `describe` has accepted. None if they are of no common kind."""
         torch, may_have_tangents = self.torch, self.private.may_have_tangents
+        is_in_mode = self.private.is_in_mode
         # PyTorch's check refuses a tensor that comes twice, as it does when it is also `out`.
         firsts = [[x is y for y in arrays].index(True) for x in arrays]
         repeats = [(place, first) for place, first in enumerate(firsts) if place != first]
@@ -98,7 +108,7 @@ class TorchLibrary(Library):
         is_tracked = any(x.requires_grad for x in arrays)
 
         def guard(others: Sequence[Any]) -> list[int] | None:
-            if (is_tracked and torch.is_grad_enabled()) or may_have_tangents():
+            if (is_tracked and torch.is_grad_enabled()) or may_have_tangents() or is_in_mode():
                 return None
             # `check` would abort the process on a tensor that has no shape or no strides.
             pointers = []
@@ -122,7 +132,7 @@ class TorchLibrary(Library):
         plain = self._plain
         return guard
 
-    def _has_tangent(self, array: Any) -> bool:
+    def has_tangent(self, array: Any) -> bool:
         return self.torch.autograd.forward_ad.unpack_dual(array).tangent is not None
 
     def allocator(self, operand: Operand, device: int) -> Callable[[], Any]:

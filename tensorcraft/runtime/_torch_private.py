@@ -30,10 +30,22 @@ class PrivateTorch:
         self.is_transforming: Callable[[], bool] = find(
             "_C._are_functorch_transforms_active", _always
         )
+        stacks = [
+            find(path, _always)
+            for path in ("_C._len_torch_dispatch_stack", "_ops._len_torch_dispatch_stack_pre_dispatch")
+        ]
         self.is_in_mode: Callable[[], bool] = find(
             "utils._python_dispatch.is_in_torch_dispatch_mode",
-            find("_C._len_torch_dispatch_stack", _always),
+            lambda: any(depth() for depth in stacks),
         )
+        # Such as the gradient of sgn. Without this, one is refused for having no memory.
+        self.is_lazy_zero: Callable[[Any], bool] = find("Tensor._is_zerotensor", lambda _: False)
+        # -1 outside one. Without this, a gradient refuses a lazily negated view.
+        self.backward_pass: Callable[[], int] = find("_C._current_graph_task_id", lambda: -1)
+        # The dispatch key that an operator meets first under a transform of torch.func. Without
+        # it, PyTorch refuses the operators there; calls that are not compiled do not need it.
+        key = "FuncTorchDynamicLayerFrontMode"
+        self.transform_key: str | None = key if find(f"_C.DispatchKey.{key}", None) else None
         forward_ad = torch.autograd.forward_ad
         self.may_have_tangents: Callable[[], bool] = (
             (lambda: forward_ad._current_level >= 0)
@@ -45,7 +57,8 @@ class PrivateTorch:
         """torch.compile's test of whether tensors are like these.
 
         It compares types, shapes, strides, dtypes, devices, requires_grad and the thread's dispatch
-        keys, which tell a negated or sparse tensor, autocast, and any tracer or transform.
+        keys, which tell a negated or sparse tensor, autocast, torch.jit.trace and a transform.
+        In some versions it overlooks a dispatch mode, such as make_fx's.
         """
         try:
             guards = self._guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)

@@ -10,9 +10,11 @@ from ..core._call import call
 from ..core._op import Call
 from ..runtime._torch_arrays import TorchLibrary, no_gradient
 from ._autograd import Differentiable, is_in_gradient, lacking_gradient
+from ._transforms import no_tangent, transformed
 from ._version import IS_RECENT, require_recent
 
 _library = TorchLibrary(torch)
+is_watched = _library.is_watched
 
 
 def route(whole: Call, arrays: Sequence[Any]) -> Sequence[Any]:
@@ -37,28 +39,37 @@ def route(whole: Call, arrays: Sequence[Any]) -> Sequence[Any]:
         from ._sharded import call_on_shards
 
         return call_on_shards(whole)
+    if _library.private.may_have_tangents() and any(map(_library.has_tangent, arrays)):
+        raise no_tangent(whole.op.name)  # an operator would drop it
     if _library.private.is_transforming() and not has_outs:
-        from ._transforms import transformed
-
         return transformed(whole, _through_operator)
     if needs_gradient and has_outs:
         return call(*whole, True)
     return _through_operator(whole)
 
 
-def _through_operator(whole: Call) -> Sequence[Any]:
-    from torch.fx.experimental.proxy_tensor import get_proxy_mode
-
+def by_operator(whole: Call) -> Sequence[Any] | None:
+    """The results, or None if no operator can take the call."""
+    require_recent()
     from ._operators import OPERATORS
 
     arrays = [x for x in (*whole.inputs.values(), *whole.outs) if x is not None]
-    if all(x.layout == torch.strided and not x.is_nested for x in arrays):
-        results = OPERATORS[whole.op.name].call(whole)
-        if results is not None:
-            return results
-        if get_proxy_mode() is not None:
-            raise TypeError(
-                f"a tracer cannot record this call of {whole.op.name}: it has stream=, a packed or "
-                "pruned operand, or an argument of the wrong type"
-            )
+    if any(x.layout != torch.strided or x.is_nested for x in arrays):
+        return None
+    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in whole.outs):
+        return None
+    return OPERATORS[whole.op.name].call(whole)
+
+
+def _through_operator(whole: Call) -> Sequence[Any]:
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    results = by_operator(whole)
+    if results is not None:
+        return results
+    if get_proxy_mode() is not None:
+        raise TypeError(
+            f"a tracer cannot record this call of {whole.op.name}: it has stream=, an operand that "
+            "is packed, pruned or not dense, or an argument of the wrong type"
+        )
     return call(*whole, True)  # it raises for a tensor whose memory is not its value

@@ -6,6 +6,7 @@ import torch
 
 from ..ops._gemm._api import linear
 from ..ops._rows._norms import layer_norm, rms_norm
+from ._version import require_recent
 
 
 class Linear(torch.nn.Linear):  # type: ignore[misc]
@@ -40,7 +41,14 @@ class LayerNorm(torch.nn.LayerNorm):  # type: ignore[misc]
         return layer_norm(*rows, eps=self.eps).view(input.shape)
 
 
-class RMSNorm(torch.nn.RMSNorm):  # type: ignore[misc]
+class _MissingModule(torch.nn.Module):  # type: ignore[misc]
+    """Stands for a base class that an old PyTorch lacks, so that the rest can be imported."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        require_recent()
+
+
+class RMSNorm(getattr(torch.nn, "RMSNorm", _MissingModule)):  # type: ignore[misc]
     """`torch.nn.RMSNorm`, by `tc.rms_norm`."""
 
     def forward(self, x: Any) -> Any:

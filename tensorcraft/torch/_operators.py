@@ -6,6 +6,7 @@ Tracers, compilers and tensor subclasses see these. torch.compile traces `Operat
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..core._call import call
@@ -13,13 +14,17 @@ from ..core._op import OPS, Call, Op, Request
 from ..runtime._dtypes import as_dtype
 from ..runtime._operand import Operand
 from ..runtime._torch_arrays import no_gradient
+from ..runtime._torch_private import PrivateTorch
 from . import _autograd
 from ._schema import Schema
+from ._transforms import transformed
 
 _library = torch.library.Library("tensorcraft", "DEF")
-# `names` has the arrays' names and then the numbers', with commas between.
-_COMMON = ("Tensor[] arrays", "Scalar[] numbers", "str names")
-_NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
+_TRANSFORM_KEY = PrivateTorch(torch).transform_key
+# `names` has the arrays' names and then the numbers', such as "x,n:int,s:float". torch.export.save
+# takes no list of numbers that is empty or mixes the two kinds.
+_COMMON = ("Tensor[] arrays", "Scalar[]? integers", "Scalar[]? reals", "str names")
+_INTEGERS, _REALS = (int, torch.SymInt), (float, torch.SymFloat)
 
 
 class Operators:
@@ -32,16 +37,29 @@ class Operators:
         torch.library.register_autograd(
             self._new, self._backward, setup_context=self._save, lib=_library
         )
+        torch.library.register_vmap(self._into, self._refuse_batch, lib=_library)
+        if _TRANSFORM_KEY is not None:
+            _library.impl(op.name, self._transform, _TRANSFORM_KEY)
 
     def call(self, whole: Call) -> list[Any] | None:
         """The results, or None if no operator can take the call."""
         _, options, inputs, outs, numbers, stream = whole
         encoded = self._schema.encode(options)
-        are_numbers = all(isinstance(x, _NUMBERS) for x in numbers.values())
-        if encoded is None or stream is not None or not are_numbers:
+        if encoded is None or stream is not None:
             return None
-        names = ",".join([*inputs, *numbers])
-        arguments = list(inputs.values()), list(numbers.values()), names, *encoded
+        names, integers, reals = [*inputs], [], []
+        for name, x in numbers.items():
+            x = x.item() if isinstance(x, np.number) else x
+            if isinstance(x, _INTEGERS):
+                names.append(f"{name}:int")
+                integers.append(int(x) if isinstance(x, bool) else x)
+            elif isinstance(x, _REALS):
+                names.append(f"{name}:float")
+                reals.append(x)
+            else:
+                return None
+        lists = [values if len(values) else None for values in (integers, reals)]
+        arguments = list(inputs.values()), *lists, ",".join(names), *encoded
         if all(out is not None for out in outs):
             self._into(list(outs), *arguments)
             return list(outs)
@@ -53,10 +71,17 @@ class Operators:
                 results[index] = out.copy_(results[index])
         return results
 
-    def _decoded(self, outs: Any, arrays: Any, numbers: Any, names: str, *options: Any) -> Call:
-        labels = names.split(",")
-        inputs, values = dict(zip(labels, arrays)), dict(zip(labels[len(arrays) :], numbers))
-        return Call(self._op, self._schema.decode(options), inputs, outs, values, None)
+    def _decoded(
+        self, outs: Any, arrays: Any, integers: Any, reals: Any, names: str, *options: Any
+    ) -> Call:
+        labels, numbers = names.split(",") if names else [], {}
+        if integers or reals:
+            remaining = {"int": iter(integers or ()), "float": iter(reals or ())}
+            for label in labels[len(arrays) :]:
+                name, _, kind = label.partition(":")
+                numbers[name] = next(remaining[kind])
+        inputs = dict(zip(labels, arrays))
+        return Call(self._op, self._schema.decode(options), inputs, outs, numbers, None)
 
     def _run(self, count: int, *arguments: Any) -> list[Any]:
         return list(call(*self._decoded([None] * count, *arguments), True))
@@ -71,6 +96,16 @@ class Operators:
             like.new_empty_strided(x.shape, x.strides, dtype=getattr(torch, x.dtype.name))
             for x in self._op.infer(request_of(whole))
         ]
+
+    def _transform(self, count: int, *arguments: Any) -> list[Any]:
+        """For a graph that calls the operator under torch.vmap or torch.func.grad."""
+        return list(transformed(self._decoded([None] * count, *arguments), self.call))
+
+    def _refuse_batch(self, *_: Any) -> None:
+        raise ValueError(
+            f"torch.vmap cannot map a call of {self._op.name} that writes to its arguments; leave "
+            "out= out, or use a loop"
+        )
 
     def _save(self, ctx: Any, inputs: Any, output: Any) -> None:
         ctx.are_empty = [isinstance(x, list) and not x for x in inputs[2:]]
@@ -91,10 +126,9 @@ def request_of(whole: Call) -> Request:
         strides = tuple(0 if n == 1 else stride for n, stride in zip(x.shape, x.stride()))
         return Operand(buffer, tuple(x.shape), strides, as_dtype(x.dtype, f"the dtype of {name}"))
 
-    floats = (float, torch.SymFloat)
     return Request(
         {name: operand(i, name, x) for i, (name, x) in enumerate(whole.inputs.items())},
-        {name: float if isinstance(x, floats) else int for name, x in whole.numbers.items()},
+        {name: float if isinstance(x, _REALS) else int for name, x in whole.numbers.items()},
         [None] * len(whole.outs),
         whole.op.options._make(whole.options),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 from ..core._call import call
@@ -30,7 +31,8 @@ def call_on_shards(whole: Call) -> Sequence[Any]:
         local[name] = x.redistribute(mesh, placements).to_local(grad_placements=gradient)
         for place, (axis, role) in enumerate(zip(axes, divided)):
             if role == SUMMED and axis is None:  # an addend must count once, not once a process
-                local[name] = local[name] / mesh.size(place)
+                is_left_out = local[name].new_full((), mesh.get_local_rank(place) > 0, dtype=torch.bool)
+                local[name] = local[name].masked_fill(is_left_out, 0)
 
     placements = [
         Replicate() if x is None else Partial() if x == SUMMED else Shard(x) for x in divided

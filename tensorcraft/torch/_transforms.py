@@ -20,6 +20,17 @@ class _Held:
         return self._whole._replace(inputs=dict(zip(self._whole.inputs, arrays)))
 
 
+class _Unwrapping:
+    """A context that has outlived its transform, as torch.func.vjp's does, holds its wrappers."""
+
+    def __init__(self, ctx: Any) -> None:
+        self._ctx = ctx
+        self.saved_tensors = [x.view_as(x) for x in ctx.saved_tensors]  # any operator drops them
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._ctx, name)
+
+
 class _Transformed(torch.autograd.Function):  # type: ignore[misc]
     """Each transform unwraps the inputs in turn. It costs five times as much as Differentiable."""
 
@@ -35,7 +46,11 @@ class _Transformed(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        return None, None, *_autograd.backward(ctx, grads)
+        return None, None, *_autograd.backward(_Unwrapping(ctx), grads)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        raise no_tangent("a TensorCraft operation")
 
     @staticmethod
     def vmap(info: Any, axes: Any, held: _Held, run: Any, *arrays: Any) -> tuple[Any, int]:
@@ -45,6 +60,9 @@ class _Transformed(torch.autograd.Function):  # type: ignore[misc]
         mapped = {name: axis is not None for name, axis in zip(whole.inputs, axes[2:])}
         if _takes_batch(whole, mapped):
             return tuple(call(*whole)), 0
+        if info.batch_size == 0:  # one item gives the shapes, and a sum keeps it in autograd's graph
+            inputs = {n: x.sum(0).to(x.dtype) if mapped[n] else x for n, x in whole.inputs.items()}
+            return tuple(y[None][:0] for y in call(*whole._replace(inputs=inputs))), 0
 
         def one(index: int) -> Sequence[Any]:
             inputs = {name: x[index] if mapped[name] else x for name, x in whole.inputs.items()}
@@ -56,6 +74,13 @@ class _Transformed(torch.autograd.Function):  # type: ignore[misc]
 def transformed(whole: Call, run: Any) -> Sequence[Any]:
     """`run` takes the call once no transform is left."""
     return _Transformed.apply(_Held(whole), run, *whole.inputs.values())  # type: ignore[no-any-return]
+
+
+def no_tangent(name: str) -> ValueError:
+    return ValueError(
+        f"an input of {name} has a forward-mode tangent, which would be lost; use reverse mode, as "
+        "torch.func.vjp and jacrev do"
+    )
 
 
 def _takes_batch(whole: Call, mapped: Mapping[str, bool]) -> bool:

@@ -1,4 +1,4 @@
-"""torch.compile, autocast and the operators' registration."""
+"""Gradients and autocast under torch.compile."""
 
 import pytest
 import torch
@@ -33,13 +33,13 @@ def test_a_number_may_change(backend):
         assert_near(compiled(x, factor), x * factor, 0)
 
 
-def test_a_call_with_no_operator_runs_between_graphs(backend):
+def test_out_for_one_of_two_results(backend):
     x = leaves(backend, (5, 7))[0].detach()
 
     def normalize(x, y):
         return tc.add_rms_norm(x + 1, x, out=(y, None))[1] * 2
 
-    compiled = torch.compile(normalize, backend="aot_eager")
+    compiled = torch.compile(normalize, fullgraph=True, backend="aot_eager")
     assert_near(compiled(x, torch.empty_like(x)), (x + 1 + x) * 2, 0)
 
 
@@ -75,18 +75,3 @@ def test_attention_and_expressions_compile(backend):
     q = leaves(backend, (1, 2, 5, 16))[0].detach()
     compiled = torch.compile(attend, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(q), attend(q))
-
-
-def test_opcheck(backend):
-    x, w, b, q = leaves(backend, (5, 7), (7, 7), (7,), (2, 2, 3, 7))
-    table, ops = w.detach()[:, :3], torch.ops.tensorcraft
-    for operator, *arguments in (
-        (ops.product, "linear", x, w, None, b, 1.0, None, "relu", None, None, "auto"),
-        (ops.elementwise, "a * b", "a b", [x, b], [], None),
-        (ops.softmax, x, -1, False),
-        (ops.norm, x, None, b, b, 1e-5, True),
-        (ops.rope, q, table, table, torch.arange(3, device=x.device), True),
-        (ops.attention, *[q.detach()] * 3, None, "True", None, None, None, None, "auto", True),
-        (ops.reduce, x.detach(), (7,), torch.float32, False),
-    ):
-        torch.library.opcheck(operator.default, tuple(arguments))

@@ -138,7 +138,6 @@ TRANSFORMS = {
     "jacrev": lambda f: func.jacrev(lambda x, w, b: f(x[0], w, b), (0, 1, 2)),
     "vmap of grad": lambda f: torch.vmap(func.grad(loss_of(f), (0, 1, 2)), (0, None, None)),
     "grad of vmap": lambda f: func.grad(loss_of(torch.vmap(f, (0, None, None))), (0, 1, 2)),
-    "functionalize": func.functionalize,
 }
 
 
@@ -161,7 +160,7 @@ def test_compiled_vmap(backend):
 def test_compiled_grad(backend):
     torch.compiler.reset()
     inputs, transform = random(backend, (5, 7), (7, 7), (7,)), TRANSFORMS["grad"]
-    got = torch.compile(transform(block), backend="aot_eager")(*inputs)
+    got = torch.compile(transform(block), fullgraph=True, backend="aot_eager")(*inputs)
     assert_all_near(got, transform(reference)(*doubled(inputs)))
 
 
@@ -190,6 +189,8 @@ def test_what_a_transform_cannot_do_raises(backend):
         func.grad(lambda x: func.grad(lambda x: tc.tanh(x).sum())(x).sum())(x)
     with pytest.raises(ValueError, match="forward-mode"):
         func.jvp(tc.tanh, (x,), (x,))
+    with pytest.raises(RuntimeError, match="Functionalize"):
+        func.functionalize(tc.tanh)(x)
     with pytest.raises(ValueError, match=r"torch\.vmap.*out"):
         torch.vmap(lambda x: tc.relu(x, out=torch.empty_like(x)))(x)
     with pytest.raises(ValueError, match="forward-mode"):

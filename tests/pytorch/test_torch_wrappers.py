@@ -70,10 +70,9 @@ def test_a_plain_subclass(backend):
 
 
 def test_a_subclass_that_wraps_others(backend):
-    x, w, b = leaves(backend, *SHAPES)
-    with torch.no_grad():
-        got = block(TwoTensor(x, -x), w, b)
-        assert_all_near((got.a, got.b), [reference(*doubled((y, w, b))) for y in (x, -x)])
+    x, w, b = random(backend, *SHAPES)
+    got = block(TwoTensor(x, -x), w, b)
+    assert_all_near((got.a, got.b), [reference(*doubled((y, w, b))) for y in (x, -x)])
 
 
 def test_inference_mode(backend):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime._libraries import is_array
+from ...runtime._libraries import is_array, symbol_kind
 from ...runtime._plan import Number
 
 
@@ -23,6 +23,8 @@ def as_number(value: Any, name: str) -> Number:
     real_scalar = isinstance(value, np.generic) and value.dtype.kind in "fV"
     if isinstance(value, float) or (real_scalar and hasattr(value, "__float__")):
         return float(value)
+    if symbol_kind(value):
+        return value  # type: ignore[no-any-return]
     raise TypeError(f"{name} is a {type(value).__name__}; pass a real number")
 
 

@@ -1,10 +1,9 @@
 """The public attention calls. They only sort their arguments; the planner checks them, once."""
 
 import math
-import sys
 from typing import Any
 
-from ...core._bridge import is_compiling
+from ...core._bridge import is_traced
 from ...core._call import call
 from ...core._expression._operands import as_number
 from ...core._op import Op
@@ -142,8 +141,7 @@ def _as_hint(length: Any) -> Any:
     """An integer array with no axes is read if that needs no wait. The plan checks all else."""
     if not is_array(length) or length.shape != () or "int" not in str(length.dtype):
         return length
-    is_traced = "torch" in sys.modules and is_compiling()
-    is_on_host = not is_traced and length.__dlpack_device__()[0] in HOST_DEVICES
+    is_on_host = not is_traced(length) and length.__dlpack_device__()[0] in HOST_DEVICES
     return int(length) if is_on_host else UNREAD
 
 

@@ -64,8 +64,10 @@ def _backward(is_log: bool, saved: Saved, grads: Sequence[Array]) -> Mapping[str
     return {"x": evaluate(derivative, y.dtype, y=y, g=g, total=sum_to(terms, shape, wide(y)))}
 
 
-def _axes(ndims: Mapping[str, int], options: Options) -> dict[str, AxisRoles]:
+def _axes(ndims: Mapping[str, int], options: Options) -> dict[str, AxisRoles] | None:
     ndim = ndims["x"]
+    if not -ndim <= options.axis < ndim:
+        return None
     return {"x": tuple(None if axis == options.axis % ndim else axis for axis in range(ndim))}
 
 
