@@ -44,7 +44,9 @@ class TorchLibrary(Library):
         """Whether a tracer, a dispatch mode or a transform of torch.func must see each call."""
         private = self.private
         return bool(
-            private.is_in_mode() or private.is_transforming() or self.torch.jit.is_tracing()
+            (private.may_be_in_mode() and private.is_in_mode())
+            or private.is_transforming()
+            or self.torch.jit.is_tracing()
         )
 
     def needs_bridge(self, arrays: Sequence[Any]) -> bool:
@@ -93,7 +95,7 @@ class TorchLibrary(Library):
     def guard(self, arrays: Sequence[Any]) -> Guard | None:
         """For tensors that `describe` has accepted. None if they are of no common kind."""
         torch, may_have_tangents = self.torch, self.private.may_have_tangents
-        is_in_mode = self.private.is_in_mode
+        may_be_in_mode = self.private.may_be_in_mode
         # PyTorch's check refuses a tensor that comes twice, as it does when it is also `out`.
         firsts = [[x is y for y in arrays].index(True) for x in arrays]
         repeats = [(place, first) for place, first in enumerate(firsts) if place != first]
@@ -108,7 +110,7 @@ class TorchLibrary(Library):
         is_tracked = any(x.requires_grad for x in arrays)
 
         def guard(others: Sequence[Any]) -> list[int] | None:
-            if (is_tracked and torch.is_grad_enabled()) or may_have_tangents() or is_in_mode():
+            if (is_tracked and torch.is_grad_enabled()) or may_have_tangents() or may_be_in_mode():
                 return None
             # `check` would abort the process on a tensor that has no shape or no strides.
             pointers = []

@@ -30,14 +30,13 @@ class PrivateTorch:
         self.is_transforming: Callable[[], bool] = find(
             "_C._are_functorch_transforms_active", _always
         )
-        stacks = [
-            find(path, _always)
-            for path in ("_C._len_torch_dispatch_stack", "_ops._len_torch_dispatch_stack_pre_dispatch")
-        ]
-        self.is_in_mode: Callable[[], bool] = find(
-            "utils._python_dispatch.is_in_torch_dispatch_mode",
-            lambda: any(depth() for depth in stacks),
+        # The quick test is true in every thread, and in 2.4 it stays true after torch.compile.
+        self.may_be_in_mode: Callable[[], bool] = find(
+            "utils._python_dispatch.is_in_torch_dispatch_mode", _always
         )
+        modes = find("_C._len_torch_dispatch_stack", _always)
+        early_modes = find("_ops._len_torch_dispatch_stack_pre_dispatch", _always)
+        self.is_in_mode: Callable[[], bool] = lambda: bool(modes() or early_modes())
         # Such as the gradient of sgn. Without this, one is refused for having no memory.
         self.is_lazy_zero: Callable[[Any], bool] = find("Tensor._is_zerotensor", lambda _: False)
         # -1 outside one. Without this, a gradient refuses a lazily negated view.

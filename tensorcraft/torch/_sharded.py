@@ -31,7 +31,9 @@ def call_on_shards(whole: Call) -> Sequence[Any]:
         local[name] = x.redistribute(mesh, placements).to_local(grad_placements=gradient)
         for place, (axis, role) in enumerate(zip(axes, divided)):
             if role == SUMMED and axis is None:  # an addend must count once, not once a process
-                is_left_out = local[name].new_full((), mesh.get_local_rank(place) > 0, dtype=torch.bool)
+                is_left_out = local[name].new_full(
+                    (), mesh.get_local_rank(place) > 0, dtype=torch.bool
+                )
                 local[name] = local[name].masked_fill(is_left_out, 0)
 
     placements = [

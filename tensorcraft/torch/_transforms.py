@@ -60,7 +60,9 @@ class _Transformed(torch.autograd.Function):  # type: ignore[misc]
         mapped = {name: axis is not None for name, axis in zip(whole.inputs, axes[2:])}
         if _takes_batch(whole, mapped):
             return tuple(call(*whole)), 0
-        if info.batch_size == 0:  # one item gives the shapes, and a sum keeps it in autograd's graph
+        if (
+            info.batch_size == 0
+        ):  # one item gives the shapes, and a sum keeps it in autograd's graph
             inputs = {n: x.sum(0).to(x.dtype) if mapped[n] else x for n, x in whole.inputs.items()}
             return tuple(y[None][:0] for y in call(*whole._replace(inputs=inputs))), 0
 

@@ -76,5 +76,19 @@ def test_results_are_right_without(backend, paths, monkeypatch):
             assert tc.linear(x, w).dtype == torch.bfloat16
         with forward_ad.dual_level(), pytest.raises(ValueError, match="tangent"):
             tc.linear(forward_ad.make_dual(x, x), w)
-        with pytest.raises(ValueError, match="negated"):
-            tc.linear(torch.complex(x, x).conj().imag, w)
+
+
+@pytest.mark.parametrize(
+    ("path", "loss", "message"),
+    [
+        ("Tensor._is_zerotensor", torch.sgn, "no memory"),
+        ("_C._current_graph_task_id", lambda y: y, "negated"),
+    ],
+)
+def test_a_lazy_tensor_is_refused_without(backend, path, loss, message, monkeypatch):
+    x, w = leaves(backend, (5, 7), (3, 7))
+    y = loss(tc.linear(x, w))
+    library = current_settings().adapters[torch.Tensor]
+    monkeypatch.setattr(library, "private", PrivateTorch(Without(torch, [path])))
+    with pytest.raises((TypeError, ValueError), match=message):
+        y.backward(torch.complex(y, y).detach().conj().imag)

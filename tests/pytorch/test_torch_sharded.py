@@ -138,7 +138,11 @@ def every_placement(mesh):
         (lambda x, w: tc.gemm(x, w, x, beta=2), lambda x, w: x @ w + 2 * x, (7, 7)),
         (tc.multiply, torch.multiply, (1, 7)),
         (lambda x, w: tc.softmax(x, 0) * w, lambda x, w: x.softmax(0) * w, (5, 7)),
-        (lambda x, r: tc.add_rms_norm(x, r)[0], lambda x, r: F.rms_norm(x + r, (7,), eps=1e-6), (5, 7)),
+        (
+            lambda x, r: tc.add_rms_norm(x, r)[0],
+            lambda x, r: F.rms_norm(x + r, (7,), eps=1e-6),
+            (5, 7),
+        ),
     ]
     for ours, theirs, shape in pairs:
         inputs = torch.randn(5, 7, requires_grad=True), torch.randn(shape, requires_grad=True)

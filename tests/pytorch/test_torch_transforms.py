@@ -135,7 +135,7 @@ TRANSFORMS = {
     "grad of one input": lambda f: func.grad_and_value(loss_of(f), 1),
     "vjp": pulled_back,
     "vjp under no_grad": pulled_back_under_no_grad,
-    "jacrev": lambda f: func.jacrev(lambda x, w, b: f(x[0], w, b), (0, 1, 2)),
+    "jacrev": lambda f: func.jacrev(lambda *inputs: f(*inputs).sum(0), (0, 1, 2)),
     "vmap of grad": lambda f: torch.vmap(func.grad(loss_of(f), (0, 1, 2)), (0, None, None)),
     "grad of vmap": lambda f: func.grad(loss_of(torch.vmap(f, (0, None, None))), (0, 1, 2)),
 }

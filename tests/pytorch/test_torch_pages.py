@@ -1,0 +1,13 @@
+"""Runs the code of the pages on PyTorch and gradients."""
+
+import re
+
+import pytest
+from support.processes import ROOT
+
+
+@pytest.mark.parametrize("page", ["gradients.md", "pytorch.md"])
+def test_a_page_runs(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert blocks
+    exec(compile("\n".join(blocks), page, "exec"), {"__name__": __name__})
