@@ -14,7 +14,7 @@ def is_traced(array: Any) -> bool:
     if "torch" not in sys.modules:
         return False
     is_tensor = isinstance(array, getattr(sys.modules["torch"], "Tensor", ()))
-    return is_compiling() or (is_tensor and for_eager().is_watched())
+    return is_compiling() or (is_tensor and for_eager().is_watched())  # noqa: F821
 
 
 def is_compiling() -> bool:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import enum
+import inspect
 import operator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from ..runtime._errors import ConfigError
 
@@ -23,10 +24,16 @@ class Version(enum.StrEnum):
 class PartialConfig:
     """Its subclasses' fields are switches or positive integers. None leaves one to be chosen."""
 
+    _switches: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        # Found here, because PyTorch 2.6's compiler cannot trace a union of types.
+        own = inspect.get_annotations(cls).items()
+        cls._switches += tuple(name for name, kind in own if kind == bool | None)
+
     def __post_init__(self) -> None:
-        types = {field.name: field.type for field in dataclasses.fields(self)}
         for name, value in given_fields(self).items():
-            if types[name] == bool | None:
+            if name in self._switches:
                 if not isinstance(value, bool):
                     raise ConfigError(f"{name} is {value!r}; pass True or False")
             elif isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:

@@ -56,14 +56,16 @@ def test_casts(backend, name):
 
 @pytest.mark.parametrize("name", ["attention", "conv2d"])
 def test_a_shortcut_holds_for_one_dtype_of_autocast(backend, name):
-    ours, _, shapes, _ = CASES[name]
+    ours, theirs, shapes, _ = CASES[name]
     inputs, device = random(backend, *shapes, dtype=BF16), device_of(backend)
     torch.compiler.reset()
-    compiled = torch.compile(lambda *inputs: ours(*inputs), fullgraph=True, backend="aot_eager")
+    both = torch.compile(lambda *x: (ours(*x), theirs(*x)), fullgraph=True, backend="aot_eager")
     for target in (None, BF16, F16, None, BF16):
         with torch.autocast(device, target or BF16, enabled=target is not None):
-            for run in ours, ours, ours, compiled:
-                assert run(*inputs).dtype == (target or BF16)
+            assert [ours(*inputs).dtype for _ in range(3)] == [target or BF16] * 3
+            # PyTorch 2.6 does not trace again when only autocast's dtype has changed.
+            got, want = both(*inputs)
+            assert got.dtype == want.dtype
 
 
 def test_a_compiled_call_leaves_no_shortcut_past_a_cast(backend):

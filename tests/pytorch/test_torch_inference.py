@@ -209,7 +209,7 @@ def test_a_needed_gradient_raises_the_eager_error(backend, name):
     for run in REFUSED[name], torch.compile(REFUSED[name], fullgraph=True, backend="aot_eager"):
         with pytest.raises(ValueError, match="requires a gradient") as error:
             run(x, y.detach())
-        messages.append(str(error.value))
+        messages.append(str(error.value).splitlines()[0])  # PyTorch 2.6 adds the graph's node
     assert messages[0] == messages[1]
 
 

@@ -17,7 +17,7 @@ def as_number(value: Any, name: str) -> Number:
         raise ValueError(
             f"{name} is an integer of {value.bit_length()} bits, too large for a float"
         )
-    if isinstance(value, int | np.integer | np.bool_):
+    if isinstance(value, (int, np.integer, np.bool_)):
         return int(value)
     # ml_dtypes' scalars are NumPy scalars of kind "V".
     real_scalar = isinstance(value, np.generic) and value.dtype.kind in "fV"

@@ -52,7 +52,7 @@ def conv2d(
         if not isinstance(epilogue, Epilogue):
             raise TypeError(f"epilogue is a {type(epilogue).__name__}; pass a tc.Epilogue")
         expression, numbers = epilogue._expression.text, epilogue._numbers
-        inputs |= epilogue._arrays
+        inputs.update(epilogue._arrays)
     options = (
         tuple(stride) if type(stride) is list else stride,
         tuple(padding) if type(padding) is list else padding,

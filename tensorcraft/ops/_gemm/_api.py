@@ -16,7 +16,7 @@ from ._config import GemmConfig, GemmVersion
 from ._op import GEMM
 from ._packed import Packed, packing_of
 
-_COMPRESSED = frozenset((Packed, PrunedMatrix))
+_COMPRESSED = (Packed, PrunedMatrix)  # PyTorch 2.6's compiler cannot trace a frozenset
 
 
 def _product(form: str) -> Callable[..., Any]:
@@ -73,8 +73,8 @@ def _product(form: str) -> Callable[..., Any]:
             if not isinstance(epilogue, Epilogue):
                 raise TypeError(f"epilogue is a {type(epilogue).__name__}; pass a tc.Epilogue")
             expression = epilogue._expression.text
-            inputs |= epilogue._arrays
-            numbers |= epilogue._numbers
+            inputs.update(epilogue._arrays)
+            numbers.update(epilogue._numbers)
         if scale_a is not None or scale_b is not None:
             _add_scales(inputs, numbers, scale_a=scale_a, scale_b=scale_b)
 

@@ -28,7 +28,7 @@ class Pruning(NamedTuple):
 
 def split_pruned(a: Any, b: Any) -> tuple[Pruning, Any, Any]:
     """What the planner needs to know about the pruned operand, and the two arrays."""
-    if isinstance(a, PrunedMatrix | Packed) and isinstance(b, PrunedMatrix | Packed):
+    if isinstance(a, (PrunedMatrix, Packed)) and isinstance(b, (PrunedMatrix, Packed)):
         raise TypeError(
             f"a is a {type(a).__name__} and b is a {type(b).__name__}, but a PrunedMatrix needs a "
             "dense partner; expand one with to_dense() or tc.unpack"

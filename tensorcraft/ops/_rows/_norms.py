@@ -77,7 +77,7 @@ def add_rms_norm(
 def _as_pair(out: Any) -> Sequence[Any]:
     if out is None:
         return None, None
-    if not isinstance(out, tuple | list):
+    if not isinstance(out, (tuple, list)):
         raise TypeError(f"out is a {type(out).__name__}; pass a pair, (normalized, sum)")
     if len(out) != 2:
         raise ValueError(f"out has {len(out)} items; pass two, (normalized, sum)")
