@@ -53,7 +53,7 @@ class RMSNorm(getattr(torch.nn, "RMSNorm", _MissingModule)):  # type: ignore[mis
 
     def forward(self, x: Any) -> Any:
         # PyTorch's default is the epsilon of the dtype that it computes in.
-        real = torch.promote_types(x.dtype, torch.float32)
+        real = torch.float64 if x.dtype == torch.float64 else torch.float32
         eps = torch.finfo(real).eps if self.eps is None else self.eps
         return rms_norm(*_as_rows(self.normalized_shape, x, self.weight), eps=eps).view(x.shape)
 

@@ -28,7 +28,10 @@ def call_on_shards(whole: Call) -> Sequence[Any]:
             Partial() if axis is None and role is not None else placement
             for axis, role, placement in zip(axes, divided, placements)
         ]
-        local[name] = x.redistribute(mesh, placements).to_local(grad_placements=gradient)
+        moved = x.redistribute(mesh, placements)
+        if any(placement.is_partial() for placement in x.placements):
+            _sum_gradient(moved)
+        local[name] = moved.to_local(grad_placements=gradient)
         for place, (axis, role) in enumerate(zip(axes, divided)):
             if role == SUMMED and axis is None:  # an addend must count once, not once a process
                 is_left_out = local[name].new_full(
@@ -39,11 +42,26 @@ def call_on_shards(whole: Call) -> Sequence[Any]:
     placements = [
         Replicate() if x is None else Partial() if x == SUMMED else Shard(x) for x in divided
     ]
-    results = call(*whole._replace(inputs=local))
-    return [
+    results = [
         DTensor.from_local(y, mesh, placements, shape=result.shape, stride=result.strides)
-        for y, result in zip(results, op.infer(request_of(whole)))
+        for y, result in zip(call(*whole._replace(inputs=local)), op.infer(request_of(whole)))
     ]
+    if SUMMED in divided:
+        for y in results:
+            _sum_gradient(y)
+    return results
+
+
+def _sum_gradient(x: Any) -> None:
+    """Each part of a sum needs the whole gradient. PyTorch 2.6 hands it a Partial one as it is."""
+
+    def summed(g: Any) -> Any:
+        return g.redistribute(
+            placements=[Replicate() if p.is_partial() else p for p in g.placements]
+        )
+
+    if x.requires_grad:
+        x.register_hook(summed)
 
 
 def _common_mesh(whole: Call) -> Any:

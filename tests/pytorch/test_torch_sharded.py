@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import faulthandler
 import traceback
 
 import pytest
@@ -157,6 +158,17 @@ def every_placement(mesh):
 
 
 @case
+def a_partial_result_meets_pytorchs_product(mesh):
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((5, 6), (6, 6), (6, 6))]
+    x, w, v = (
+        placed(mesh, t.detach(), Shard(axis)).requires_grad_() for t, axis in zip(inputs, (1, 0, 1))
+    )
+    got = torch.autograd.grad((tc.gemm(x, w) @ v).sin().full_tensor().sum(), (x, w))
+    a, b, c = doubled(inputs)
+    assert_all_near([*map(whole, got)], torch.autograd.grad((a @ b @ c).sin().sum(), (a, b)))
+
+
+@case
 def an_integer_bias_counts_once(mesh):
     x, w = torch.randint(-9, 9, (2, 5, 32), dtype=torch.int8)
     bias = torch.arange(5, dtype=torch.int32)
@@ -194,6 +206,7 @@ def misuse(mesh):
 
 
 def work(rank, folder):
+    faulthandler.enable()
     store, timeout = (folder / "store").as_uri(), datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", store, timeout, WORKERS, rank)
     mesh, failures = init_device_mesh("cpu", (WORKERS,)), {}
@@ -205,6 +218,7 @@ def work(rank, folder):
             failures[name] = ""
         except (Exception, pytest.fail.Exception):
             failures[name] = traceback.format_exc()
+            traceback.print_exc()  # the processes may now be out of step, and abort
     torch.save(failures, folder / f"{rank}.pt")
     dist.barrier()
     dist.destroy_process_group()
@@ -222,5 +236,7 @@ def failures(tmp_path_factory):
 
 @pytest.mark.parametrize("name", CASES)
 def test_two_processes(failures, name):
+    if name == "fsdp" and not hasattr(torch.cpu.Stream, "record_event"):
+        pytest.xfail("this PyTorch cannot run FSDP2 on the CPU")
     for found in failures:
         assert not found[name], found[name]
