@@ -40,7 +40,9 @@ def call(
     is_bridged: the call comes back from tensorcraft.torch, and must not go there again.
     """
     try:  # _bridge.is_compiling, without the cost of calling it
-        is_traced = "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+        is_traced = (
+            "torch.compiler" in sys.modules and sys.modules["torch.compiler"].is_dynamo_compiling()
+        )
     except AttributeError:
         is_traced = False
     if is_traced:
@@ -77,11 +79,14 @@ def call(
             shortcuts, hint = (), None
         for guard, known in shortcuts:
             if pointers := guard(arrays):
-                if type(known) is Prepared:
-                    prepared = known
-                    break
-                if stream is None and settings.on_plan is None:  # a way into autograd
+                if stream is not None or settings.on_plan is not None:
+                    continue
+                if type(known) is not Prepared:  # a way into autograd
                     return known(arrays, numbers)  # type: ignore[no-any-return]
+                if known.needs_no_checks:
+                    return known.run(pointers, outs, values)  # type: ignore[no-any-return]
+                prepared = known
+                break
         else:
             if not is_bridged and library.is_special(arrays, op.autocast is not None):
                 whole = Call(op, options, inputs, outs, numbers, stream)
@@ -96,6 +101,10 @@ def call(
         pointers = library.read(arrays, key)
         if pointers is None:
             whole = Call(op, options, inputs, outs, numbers, stream)
+            if type(library) is TorchLibrary and library.needs_dispatcher(arrays, is_bridged):
+                results = _bridge.for_eager().by_operator(whole)
+                if results is not None:
+                    return results
             pointers = _read_by_name(library, whole, arrays, key, start, settings)
         try:
             prepared = settings.prepared.get(tuple(key))
@@ -105,7 +114,7 @@ def call(
             whole = Call(op, options, inputs, outs, numbers, stream)
             prepared = Prepared.of(settings, library, whole, key[start:])
             _bounded.store(settings.prepared, tuple(key), prepared, _MAX_PREPARED)
-        elif hint and settings.on_plan is None:
+        elif hint and stream is None and settings.on_plan is None:
             whole = Call(op, options, inputs, outs, numbers, stream)
             _shortcuts.offer(settings, library, hint, whole, arrays, prepared)
 

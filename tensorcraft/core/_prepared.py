@@ -39,7 +39,7 @@ class Prepared:
             )
         self.plan, self.hazards, self._scratch_offsets, self._scratch_bytes = planned
         self._program: Any = None
-        self._has_clusters = False
+        self._has_clusters = self.needs_no_checks = False
         self._pointer, self._stream = library.pointer, library.stream_reader(device)
         self._allocated, self._written = [], []
         for index, result in enumerate(self.plan.results):
@@ -105,6 +105,9 @@ class Prepared:
         for launch in self.plan.launches:
             self._has_clusters |= launch.cluster > SAFE_CLUSTER
         self._program = program
+        # With one GPU, only a context can be wrong, and a launch finds that out by itself.
+        is_alone = self.device == HOST or self.executor.is_alone
+        self.needs_no_checks = is_alone and not self.hazards and not self._has_clusters
         return compiled  # type: ignore[no-any-return]
 
     def allocate(self, outs: Sequence[Array | None]) -> list[Array]:

@@ -101,7 +101,9 @@ class Kernel:
         if shortcut and stream is None:
             arrays_of, guard, outs_of, numbers_of, prepared = shortcut
             if (pointers := guard(arrays_of(args))) and (
-                prepared.device == HOST or prepared.executor.is_current()
+                prepared.needs_no_checks
+                or prepared.device == HOST
+                or prepared.executor.is_current()
             ):
                 prepared.run(pointers, outs_of(args), numbers_of(args))
                 return

@@ -42,6 +42,7 @@ class CudaExecutor:
         self._context = check(driver.cuDevicePrimaryCtxRetain(index))
         self._context_handle = int(self._context)
         self._index = index
+        self.is_alone = check(driver.cuDeviceGetCount()) == 1 and not debug
         version = check(driver.cuDriverGetVersion())
         self.overlaps_launches = self.device.features.has_dependent_launch and version >= _OVERLAPS
         self._has_green_contexts = version >= _GREEN_CONTEXTS

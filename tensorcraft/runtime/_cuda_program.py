@@ -5,6 +5,7 @@ them would take most of the time of a call with a new size.
 """
 
 import array
+import contextlib
 import ctypes
 import functools
 import struct
@@ -18,6 +19,10 @@ from ._driver import check, entry_point, fail, is_capturing, stream_context
 from ._dtypes import TF32
 from ._plan import WORD_BYTES, Address, Argument, Launch, Scalar, TensorMap
 
+_WRONG_CONTEXT = (
+    driver.CUresult.CUDA_ERROR_INVALID_CONTEXT,
+    driver.CUresult.CUDA_ERROR_INVALID_HANDLE,
+)
 _MAP_BYTES = 128  # also the alignment of a tensor map
 
 # CUlaunchConfig, and then room for two CUlaunchAttributes.
@@ -66,23 +71,39 @@ class CudaProgram:
         except IndexError:
             launches = None
         if launches is None:
+            self._executor.is_current()  # gives a new thread a context
             overlaps, pairs = self._executor.overlaps_launches, zip(self._launches, self._functions)
             launches = [_Arguments(*pair, pointers, overlaps) for pair in pairs]
         for launch in launches:  # all first, so that a bad number stops the call before any launch
-            if pointers != launch.pointers:
-                launch.move(pointers)
-            for write, place, index, scalar in launch.scalars:
-                try:
-                    write(launch.words, place, numbers[index])
-                except (OverflowError, struct.error):
-                    write(launch.words, place, scalar.fitted(numbers[index]))
+            if pointers != launch.pointers and (status := launch.move(pointers)):
+                self._repeat_in_context(
+                    status, functools.partial(launch.move, pointers), launch.name
+                )
+            if numbers:
+                for write, place, index, scalar in launch.scalars:
+                    try:
+                        write(launch.words, place, numbers[index])
+                    except (OverflowError, struct.error):
+                        write(launch.words, place, scalar.fitted(numbers[index]))
             launch.config[_STREAM_WORD] = stream
         for launch in launches:
             if status := launch.start():
-                fail(status, launch.name)
+                self._repeat_in_context(status, launch.start, launch.name)
             if self._debug and not is_capturing(stream):
                 check(driver.cuStreamSynchronize(stream), launch.name)
         self._idle.append(launches)
+
+    def _repeat_in_context(self, status: int, step: Callable[[], int], name: str) -> None:
+        """The driver refuses a thread with no context, or another one, before it does anything."""
+        if status in _WRONG_CONTEXT:
+            with (
+                contextlib.nullcontext()
+                if self._executor.is_current()
+                else self._executor.current()
+            ):
+                status = step()
+        if status:
+            fail(status, name)
 
 
 class _Arguments:
@@ -144,7 +165,8 @@ class _Arguments:
             None,
         )
 
-    def move(self, pointers: Sequence[int]) -> None:
+    def move(self, pointers: Sequence[int]) -> int:
+        """Returns the driver's status."""
         words, old = self.words, self.pointers
         for word, buffer in self._addresses:
             words[word] = pointers[buffer]
@@ -152,8 +174,10 @@ class _Arguments:
             if pointers[buffer] != old[buffer]:
                 replace = entry_point("cuTensorMapReplaceAddress", False)
                 if status := replace(encoded, ctypes.c_void_p(pointers[buffer])):
-                    fail(status, self.name)
+                    self.pointers = [0] * len(pointers)
+                    return status
         self.pointers = pointers
+        return 0
 
 
 @functools.cache

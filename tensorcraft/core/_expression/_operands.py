@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime._libraries import is_array
+from ...runtime._libraries import is_array, symbol_kind
 from ...runtime._plan import Number
 
 
@@ -17,12 +17,14 @@ def as_number(value: Any, name: str) -> Number:
         raise ValueError(
             f"{name} is an integer of {value.bit_length()} bits, too large for a float"
         )
-    if isinstance(value, int | np.integer | np.bool_):
+    if isinstance(value, (int, np.integer, np.bool_)):
         return int(value)
     # ml_dtypes' scalars are NumPy scalars of kind "V".
     real_scalar = isinstance(value, np.generic) and value.dtype.kind in "fV"
     if isinstance(value, float) or (real_scalar and hasattr(value, "__float__")):
         return float(value)
+    if symbol_kind(value):
+        return value  # type: ignore[no-any-return]
     raise TypeError(f"{name} is a {type(value).__name__}; pass a real number")
 
 

@@ -220,15 +220,23 @@ class Direct(Variant):
             "transpose_weight": (False, True),
         }
         choices, errors = [], []
-        for share in itertools.product(*([given[n]] if n in given else usual[n] for n in usual)):
-            strip = _Strip(conv, *share)
-            try:
-                strip.check()
-            except ConfigError as error:
-                errors.append(error)
-            else:
-                workspace = conv.filters.size * conv.filters.dtype.size * strip.transpose_weight
-                choices.append(Choice(self, share, strip.microseconds(device), workspace))
+        filters, columns, *others = (
+            [given[name]] if name in given else usual[name] for name in usual
+        )
+        for shape in itertools.product(filters, columns):
+            for share in itertools.product(*others):
+                strip = _Strip(conv, *shape, *share)
+                try:
+                    strip.check()
+                except ConfigError as error:
+                    errors.append(error)
+                    if strip.registers > _MAX_REGISTERS:  # whatever the other fields are
+                        break
+                else:
+                    workspace = conv.filters.size * conv.filters.dtype.size * strip.transpose_weight
+                    choices.append(
+                        Choice(self, shape + share, strip.microseconds(device), workspace)
+                    )
         if not choices:
             raise errors[0]
         return choices

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ...core._autocast import narrowed
 from ...core._buckets import bucket, resized
-from ...core._builder import PlanBuilder, round_up
+from ...core._builder import PlanBuilder, ceil_div, round_up
 from ...core._keys import array_key, output_key
 from ...core._op import Autocast, Op, Request
 from ...core._select import Tunable, select
@@ -20,6 +20,8 @@ from ._naive import Naive
 from ._problem import Axis, Convolution
 
 _VARIANTS = (*IMPLICIT, Direct(), Naive())
+_STAND_IN_WIDTH = 32
+_FEW_CHANNELS = 8  # in a group; with more, the direct kernel has no room for a filter
 
 
 def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
@@ -92,15 +94,16 @@ class _Convolving(Tunable):
         )
 
     def buckets(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
-        count, height, width = map(bucket, sizes)
-        images = self.conv.images
-        # Where a whole image is one line of a matrix, a ragged one needs a copy: it stays ragged.
-        is_ragged = sizes[1] * sizes[2] * images.dtype.size % ALIGNMENT != 0
-        if is_ragged and self.conv.is_pointwise and images.strides[1] != 1:
-            height, width = (
-                top if top == n else top - 1 for top, n in zip((height, width), sizes[1:])
-            )
-        return count, height, width
+        conv, (count, height, width) = self.conv, sizes
+        count, tall, wide, pixels = bucket(count), bucket(height), bucket(width), height * width
+        is_one_line = conv.images.strides[1] != 1 and conv.is_pointwise
+        if is_one_line and pixels * conv.images.dtype.size % ALIGNMENT:
+            # Such an image is a ragged line of a matrix, which needs a copy, so it stays ragged.
+            return count, tall - (tall != height), wide - (wide != width)
+        if tall * wide != pixels > _STAND_IN_WIDTH**2 and conv.group_channels > _FEW_CHANNELS:
+            # A matrix product cares only for the number of pixels.
+            return count, bucket(ceil_div(pixels, _STAND_IN_WIDTH)), _STAND_IN_WIDTH
+        return count, tall, wide
 
 
 CONV2D = Op(

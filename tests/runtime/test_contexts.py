@@ -1,6 +1,8 @@
-"""Streams that run on a few of the GPU's SMs, which hold only small clusters."""
+"""Contexts other than the usual one, such as those with a few SMs, which hold small clusters."""
 
 import contextlib
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -64,3 +66,33 @@ def test_long_rows_and_products_fall_back_to_smaller_clusters(sm_count, is_curre
     with tc.trace() as again:
         tc.softmax(arrays[0])
     assert again[0].config == on_whole_gpu[0].config
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.parametrize("place", ["a new thread", "another context"])
+def test_a_repeated_call_needs_no_current_context(library, place):
+    import cupy
+    import torch
+    from cuda.bindings import driver
+
+    from tensorcraft.runtime._driver import check
+
+    host = random((3, 128, 128), np.float16)
+    a, b, c = cupy.asarray(host) if library == "cupy" else torch.tensor(host, device="cuda")
+    spare = [tc.gemm(a, b) for _ in range(4)]
+    del spare  # so that the pools need not ask the driver for memory
+    if place == "a new thread":
+        with ThreadPoolExecutor(1) as pool:
+            got = pool.submit(tc.gemm, a, c).result()
+    else:
+        version = 6000  # the form that takes (context, flags, device)
+        create = check(driver.cuGetProcAddress(b"cuCtxCreate", version, 0))
+        context = ctypes.c_void_p()
+        assert not ctypes.CFUNCTYPE(ctypes.c_int)(int(create))(ctypes.byref(context), 0, 0)
+        try:
+            got = tc.gemm(a, c)
+            assert int(check(driver.cuCtxGetCurrent())) == context.value
+        finally:
+            driver.cuCtxDestroy(context.value)
+    a, c = host[::2].astype(np.float64)
+    assert_close(cupy.asarray(got).get(), a @ c, 2.0**-20 * (abs(a) @ abs(c)))
