@@ -22,13 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     problems: list[str] = []
-    _print_section("Software", _software(problems))
+    print_section("Software", software(problems))
 
     # With no GPU, asking for the first one gives the reason.
     for index in range(max(_setup.gpu_count(), 1)):
         with _collecting(problems):
             gpu = tc.device_info(index)
-            _print_section(gpu.name if gpu.simulated else f"GPU {index}: {gpu.name}", _gpu(gpu))
+            print_section(gpu.name if gpu.simulated else f"GPU {index}: {gpu.name}", hardware(gpu))
             if gpu.simulated:
                 break
 
@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _software(problems: list[str]) -> dict[str, str]:
+def software(problems: list[str]) -> dict[str, str]:
     driver = _setup.driver_version()
     rows = {
         "TensorCraft": tc.__version__,
@@ -76,7 +76,7 @@ def _software(problems: list[str]) -> dict[str, str]:
     return rows | settings
 
 
-def _gpu(gpu: tc.DeviceInfo) -> dict[str, str]:
+def hardware(gpu: tc.DeviceInfo) -> dict[str, str]:
     return {
         "compute capability": _dotted(gpu.compute_capability),
         "planned for": str(gpu.arch),
@@ -102,7 +102,7 @@ def _collecting(problems: list[str]) -> Iterator[None]:
         problems.append(str(error))
 
 
-def _print_section(title: str, rows: Mapping[str, str]) -> None:
+def print_section(title: str, rows: Mapping[str, str]) -> None:
     print(title)
     for name, value in rows.items():
         print(f"  {name:<20}  {value}")

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import tensorcraft as tc
 
-from . import _demo, _info, _show, _tune
+from . import _check, _demo, _info, _show, _tune
 
 # Each has a docstring, add_arguments(parser), and run(options), which returns the exit status.
-_COMMANDS = {"info": _info, "demo": _demo, "tune": _tune, "show": _show}
+_COMMANDS = {"info": _info, "check": _check, "demo": _demo, "tune": _tune, "show": _show}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,12 +1,13 @@
 """The record of an operation. Everything that serves all operations reads these records."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NewType
 
 from ..runtime._dtypes import DType
 from ..runtime._operand import Operand, dense_strides
 from ._builder import PlanBuilder
+from ._sample import Sample
 from ._select import Variant
 
 Array = Any  # of any library
@@ -73,6 +74,8 @@ class Op:
     infer: Callable[[Request], Sequence[Result]]
     # Checks the rest, and adds the launches that fill these results. It must be a pure function.
     plan: Callable[[PlanBuilder, Request, Sequence[Operand]], None]
+    # Calls with known answers. The generic tests try the first in every layout and library.
+    samples: Callable[[], Iterable[Sample]]
     variants: tuple[Variant, ...] = ()  # what `version=`, `config=` and tuning choose from
     gradient: Gradient | None = None
     autocast: Autocast | None = None

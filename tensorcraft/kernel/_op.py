@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..core._builder import PlanBuilder
 from ..core._op import Op, Request
+from ..core._sample import samples_beside
 from ..runtime._errors import ConfigError
 from ..runtime._operand import Operand
 from ..runtime._plan import Address, Launch
@@ -63,5 +64,6 @@ KERNEL = Op(
     options=Options,
     infer=lambda request: (),
     plan=_plan,
+    samples=samples_beside(__name__),
     pointer_names="written",
 )

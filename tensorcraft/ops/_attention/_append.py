@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ...core._builder import PlanBuilder
 from ...core._op import NoOptions, Op, Request, Result
+from ...core._sample import samples_beside
 from ...runtime._operand import Operand
 from ._check import BATCHED, PAGED, check_pages, require_axes, require_one_float, standard_view
 from ._helpers import copy_lines
@@ -46,4 +47,5 @@ KV_APPEND = Op(
     options=NoOptions,
     infer=lambda request: [Result(out.shape, out.dtype) for out in request.outs if out],
     plan=_plan,
+    samples=samples_beside(__name__, "kv_append"),
 )

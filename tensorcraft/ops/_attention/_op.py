@@ -10,6 +10,7 @@ from ...core._buckets import resized
 from ...core._builder import PlanBuilder
 from ...core._keys import array_key, layout_key
 from ...core._op import Autocast, AxisRoles, Op, Request
+from ...core._sample import samples_beside
 from ...core._select import Choice, Tunable, Variant, select
 from ...runtime._arch import Device
 from ...runtime._dtypes import DType
@@ -152,6 +153,7 @@ def _record(name: str, form: Form, *inputs: str) -> Op:
         options=Options,
         infer=functools.partial(infer_results, form),
         plan=functools.partial(_plan, form),
+        samples=samples_beside(__name__, name),
         variants=_VARIANTS,
         autocast=Autocast(_follow_the_cache if form == "paged" else _narrow_all),
         axes=_axes if form == "dense" else None,

@@ -8,6 +8,7 @@ from ...core._buckets import bucket, resized
 from ...core._builder import PlanBuilder, round_up
 from ...core._keys import array_key, output_key
 from ...core._op import Autocast, Op, Request
+from ...core._sample import samples_beside
 from ...core._select import Tunable, select
 from ...runtime._dtypes import TF32, DType
 from ...runtime._operand import ALIGNMENT, Operand
@@ -110,6 +111,7 @@ CONV2D = Op(
     options=Options,
     infer=infer_convolution,
     plan=_plan,
+    samples=samples_beside(__name__),
     variants=_VARIANTS,
     autocast=Autocast(
         lambda dtypes, target: narrowed(dtypes, ("x", "weight"), target),

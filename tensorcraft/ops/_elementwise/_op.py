@@ -10,6 +10,7 @@ from ...core._expression._parse import parse
 from ...core._map import Formula, launch_map
 from ...core._memory_order import order_like
 from ...core._op import AxisRoles, DTypeLike, Op, Request, Result, along_last_axes
+from ...core._sample import samples_beside
 from ...runtime._dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, as_dtype
 from ...runtime._operand import Operand, broadcast_shape
 from ...runtime._plan import Scalar
@@ -95,6 +96,7 @@ ELEMENTWISE = Op(
     options=Options,
     infer=_infer,
     plan=_plan,
+    samples=samples_beside(__name__, "elementwise"),
     gradient=GRADIENT,
     axes=_axes,
 )

@@ -8,6 +8,7 @@ from ...core._builder import PlanBuilder, Struct, ceil_div
 from ...core._call import NO_NUMBERS, call
 from ...core._memory_order import memory_order, order_like
 from ...core._op import Array, Gradient, Op, Request, Result, Saved
+from ...core._sample import samples_beside
 from ...core._structs import axes
 from ...jit._render import KernelSpec
 from ...runtime._dtypes import FLOATS, INT32, INT64, names
@@ -145,5 +146,6 @@ ROPE = Op(
     options=Options,
     infer=_infer,
     plan=_plan,
+    samples=samples_beside(__name__, "rope"),
     gradient=Gradient(lambda _: ("x",), lambda *_: ("cos", "sin", "positions"), _backward),
 )

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from ...core._autocast import narrowed
 from ...core._builder import PlanBuilder
 from ...core._op import SUMMED, Autocast, AxisRoles, Op, Request, along_last_axes
+from ...core._sample import samples_beside
 from ...runtime._operand import Operand
 from . import _gradient
 from ._check import Options, check_product, infer_product
@@ -45,6 +46,7 @@ GEMM = Op(
     options=Options,
     infer=infer_product,
     plan=_plan,
+    samples=samples_beside(__name__, "gemm"),
     variants=VARIANTS,
     gradient=_gradient.GRADIENT,
     autocast=Autocast(_autocast, drops=("precision", "tf32")),

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ...core._builder import PlanBuilder, ceil_div
 from ...core._call import call
 from ...core._op import Op, Request, Result
+from ...core._sample import samples_beside
 from ...core._structs import axes
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
@@ -182,6 +183,7 @@ PACK = Op(
     options=PackOptions,
     infer=_infer_pack,
     plan=_plan_pack,
+    samples=samples_beside(__name__, "pack"),
 )
 UNPACK = Op(
     name="unpack",
@@ -190,5 +192,6 @@ UNPACK = Op(
     options=UnpackOptions,
     infer=_infer_unpack,
     plan=_plan_unpack,
+    samples=samples_beside(__name__, "unpack"),
     size_options=("length",),
 )

@@ -8,6 +8,7 @@ from ...core._builder import PlanBuilder, ceil_div
 from ...core._call import call
 from ...core._fusion import Output
 from ...core._op import DTypeLike, Op, Request, Result
+from ...core._sample import samples_beside
 from ...core._structs import axes, matrix
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
@@ -142,4 +143,5 @@ QUANTIZE = Op(
     options=Options,
     infer=_infer,
     plan=_plan,
+    samples=samples_beside(__name__, "quantize"),
 )

@@ -10,6 +10,7 @@ from ...core._copy import copy_into
 from ...core._fusion import Output, Stage
 from ...core._map import Formula, launch_map
 from ...core._op import Array, DTypeLike, Op, Request, Result
+from ...core._sample import samples_beside
 from ...runtime._dtypes import as_dtype
 from ...runtime._operand import Operand, merge_axes
 from .._elementwise._evaluate import converted
@@ -66,4 +67,12 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
     plan_problem(builder, Product(Problem(Side(rows), Side(b), output).simplified()), "auto", None)
 
 
-SUM = Op(name="sum", inputs=("x",), outputs=("result",), options=Options, infer=_infer, plan=_plan)
+SUM = Op(
+    name="sum",
+    inputs=("x",),
+    outputs=("result",),
+    options=Options,
+    infer=_infer,
+    plan=_plan,
+    samples=samples_beside(__name__, "sums"),
+)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...core._builder import PlanBuilder, ceil_div
 from ...core._copy import copy_into
 from ...core._op import Op, Request, Result
+from ...core._sample import samples_beside
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
 from ...runtime._operand import ALIGNMENT, Operand
@@ -52,6 +53,7 @@ PRUNE = Op(
     options=PruneOptions,
     infer=lambda request: [Result(_data_shape(*_rows(request).shape), dt.UINT8)],
     plan=_plan_prune,
+    samples=samples_beside(__name__, "prune"),
 )
 EXPAND = Op(
     name="to_dense",
@@ -60,6 +62,7 @@ EXPAND = Op(
     options=Form,
     infer=lambda request: [Result(request.options.shape, dtype_of(request.options))],
     plan=_plan_expand,
+    samples=samples_beside(__name__, "to_dense"),
 )
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ...core._builder import PlanBuilder
 from ...core._op import Op, Request, Result
+from ...core._sample import samples_beside
 from ...core._select import Variant
 from ...runtime._errors import ConfigError
 from ...runtime._operand import Operand
@@ -88,6 +89,7 @@ PRUNED_GEMM = Op(
     options=Options,
     infer=_infer,
     plan=_plan,
+    samples=samples_beside(__name__, "pruned_gemm"),
     variants=VARIANTS,
 )
 

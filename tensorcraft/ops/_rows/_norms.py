@@ -9,6 +9,7 @@ from ...core._builder import PlanBuilder, Struct
 from ...core._call import call
 from ...core._expression._operands import as_number
 from ...core._op import Autocast, AxisRoles, NoOptions, Op, Request, Result, along_last_axes
+from ...core._sample import samples_beside
 from ...runtime._dtypes import FLOAT32, FLOAT64
 from ...runtime._operand import Operand
 from ...runtime._plan import Address, Scalar
@@ -171,6 +172,7 @@ def _record(name: str, cpp: str) -> Op:
         options=NoOptions,
         infer=_infer,
         plan=functools.partial(_plan, name, cpp),
+        samples=samples_beside(__name__, name),
         gradient=norm_gradient(is_centered, adds),
         autocast=Autocast(_autocast) if adds else None,
         axes=_axes,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ...core._builder import PlanBuilder
 from ...core._call import NO_NUMBERS, call
 from ...core._op import Array, AxisRoles, Gradient, Op, Request, Result, Saved
+from ...core._sample import samples_beside
 from ...runtime._operand import Operand
 from .._elementwise._evaluate import evaluate, wide
 from .._gemm._sums import sum_to
@@ -78,6 +79,7 @@ def _record(name: str, cpp: str) -> Op:
         options=Options,
         infer=lambda request: [Result(request.arrays["x"].shape, request.arrays["x"].dtype)],
         plan=functools.partial(_plan, RowFunction(name, "softmax/softmax.cuh", cpp)),
+        samples=samples_beside(__name__, name),
         gradient=Gradient(lambda _: ("x",), lambda *_: ("result",), backward),
         axes=_axes,
     )

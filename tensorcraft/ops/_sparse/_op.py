@@ -9,6 +9,7 @@ from ...core._builder import PlanBuilder, Struct, ceil_div, round_up
 from ...core._copy import copy_into
 from ...core._fusion import Output, Stage
 from ...core._op import Op, Request, Result
+from ...core._sample import samples_beside
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
 from ...runtime._operand import ALIGNMENT, Operand
@@ -283,6 +284,7 @@ def _record(name: str, dense: str, addend: str) -> Op:
         options=Options,
         infer=functools.partial(_infer_product, dense),
         plan=functools.partial(_plan_product, dense),
+        samples=samples_beside(__name__, name),
     )
 
 
@@ -294,4 +296,5 @@ ANALYSE = Op(
     options=Options,
     infer=_infer_table,
     plan=_plan_table,
+    samples=samples_beside(__name__, "analysis"),
 )

@@ -30,6 +30,8 @@ def storage_of(a: Any) -> Storage:
 
 @functools.lru_cache(maxsize=64)
 def _reader(kind: type) -> Callable[[Any], Storage]:
+    if kind is Storage:  # the samples' matrices
+        return lambda a: a
     torch = sys.modules.get("torch")
     if torch is not None and issubclass(kind, torch.Tensor):
         return functools.partial(_read_torch, torch)

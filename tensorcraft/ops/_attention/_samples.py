@@ -1,0 +1,173 @@
+"""Samples of the three forms of attention, and of kv_append."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...core._sample import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    Expected,
+    HostArray,
+    Sample,
+    poisoned,
+    random,
+    roundoff,
+    unit_roundoff,
+    wide,
+)
+from . import _api
+from ._config import AttentionConfig
+from ._op import ATTENTION
+
+_PAGE, _PAGES_EACH = 16, 19
+
+
+def _attended(
+    q: HostArray,
+    k: HostArray,
+    v: HostArray,
+    causal: bool | str = False,
+    mask: HostArray | None = None,
+    window: tuple[int, int] | None = None,
+    softcap: float | None = None,
+    return_lse: bool = False,
+) -> list[Expected]:
+    """Arrays are (..., heads, length, head size), and every query has a key to attend to."""
+    dtype, step, group = q.dtype, roundoff(q), q.shape[-3] // k.shape[-3]
+    q, k, v = wide(q) / q.shape[-1] ** 0.5, wide(k).repeat(group, -3), wide(v).repeat(group, -3)
+    queries, keys = q.shape[-2], k.shape[-2]
+    ahead = np.arange(keys) - np.arange(keys - queries, keys)[:, None]
+    left, right = window or (keys, keys)
+    scores = softcap * np.tanh(q @ k.mT / softcap) if softcap else q @ k.mT
+    if mask is not None:
+        scores = scores + (np.where(mask, 0, -np.inf) if mask.dtype == bool else wide(mask))
+    scores = np.where((-left <= ahead) & (ahead <= (0 if causal else right)), scores, -np.inf)
+    lse = np.logaddexp.reduce(scores, -1, keepdims=True)
+    weights = np.exp(scores - lse)
+
+    # A score errs with the size of its terms.
+    error = step * (32 + 4 * (np.abs(q) @ np.abs(k).mT).max(-1, keepdims=True))
+    sizes = weights @ np.abs(v)
+    slack = error * sizes
+    if dtype.itemsize == 2:  # tensor cores round each weight on its own; this is nine deviations
+        slack += unit_roundoff(dtype) * np.minimum(sizes, 4 * np.sqrt(weights**2 @ v**2))
+    sums = Expected(lse[..., 0], FLOAT64 if dtype == FLOAT64 else FLOAT32, 2 * error[..., 0])
+    return [Expected(weights @ v, dtype, slack), *[sums] * return_lse]
+
+
+def _operands(queries: int, keys: int, dtype: Any, size: int = 64) -> list[HostArray]:
+    return [random((1, 2, queries, size), dtype, 1), *random((2, 1, 1, keys, size), dtype, 2)]
+
+
+def attention() -> Iterator[Sample]:
+    def sample(title: str, arrays: list[HostArray], **options: Any) -> Sample:
+        return Sample(f"attention, {title}", _api.attention, arrays, _attended, options)
+
+    for dtype in FLOATS:
+        arrays, options = _operands(150, 150, dtype), {"causal": True, "return_lse": True}
+        yield Sample("attention", _api.attention, arrays, _attended, options, in_table=True)
+    for variant in ATTENTION.variants:
+        arrays = _operands(5 if variant.name == "decode" else 131, 277, BFLOAT16, 128)
+        yield sample(variant.name, arrays, version=variant.name)
+    arrays = _operands(131, 277, FLOAT16)
+    yield sample("boolean mask", arrays, mask=random((131, 277), bool))
+    yield sample("additive mask", arrays, mask=random((2, 131, 277), FLOAT16))
+    yield sample("window, softcap", arrays, causal="bottom_right", window=(40, 0), softcap=5.0)
+    yield sample("head size 256", _operands(70, 150, BFLOAT16, 256))
+    yield sample("split keys", _operands(1, 700, BFLOAT16), config=AttentionConfig(split_kv=3))
+
+
+def _joined(parts: list[Expected]) -> Expected:
+    values, dtypes, slacks = zip(*parts)
+    return Expected(np.concatenate(values), dtypes[0], np.concatenate(slacks))
+
+
+def _attended_packed(
+    q: HostArray,
+    k: HostArray,
+    v: HostArray,
+    q_starts: HostArray,
+    k_starts: HostArray,
+    **options: Any,
+) -> Expected:
+    parts = []
+    for rows, keys in zip(itertools.pairwise(q_starts), itertools.pairwise(k_starts)):
+        own = q[slice(*rows)], k[slice(*keys)], v[slice(*keys)]
+        ((values, dtype, slack),) = _attended(*(x.swapaxes(0, 1) for x in own), options["causal"])
+        parts.append(Expected(values.swapaxes(0, 1).copy(), dtype, np.swapaxes(slack, 0, 1)))
+    return _joined(parts)
+
+
+def attention_varlen() -> Iterator[Sample]:
+    sample = partial(Sample, function=_api.attention_varlen, reference=_attended_packed)
+    starts = np.array([[0, 130, 137], [0, 140, 173]], np.int32)
+    options = {"max_seqlen_q": 130, "max_seqlen_k": 140, "causal": True}
+
+    def operands(dtype: Any) -> list[HostArray]:
+        return [random((137, 4, 64), dtype), *random((2, 173, 2, 64), dtype, 1), *starts]
+
+    for dtype in FLOATS:
+        yield sample("attention_varlen", args=operands(dtype), options=options, in_table=True)
+    for version in "wgmma", "mma", "decode", "simple":
+        named = {**options, "version": version}
+        yield sample(f"attention_varlen, {version}", args=operands(FLOAT16), options=named)
+
+
+def _page_table() -> HostArray:
+    pages = np.random.default_rng(0).permutation(2 * _PAGES_EACH)
+    return pages.reshape(2, _PAGES_EACH).astype(np.int32)
+
+
+def _cached(x: HostArray, table: HostArray, lengths: HostArray) -> HostArray:
+    """A cache with each sequence's last tokens from `x`, and NaN in every other place."""
+    cache = poisoned(np.empty((table.size, _PAGE, x.shape[1], x.shape[3])), x.dtype)
+    for tokens, pages, length in zip(x.swapaxes(1, 2), table, lengths):
+        places = np.arange(length)[-len(tokens) :]
+        cache[pages[places // _PAGE], places % _PAGE] = tokens[-len(places) :]
+    return cache
+
+
+def _attended_paged(
+    q: HostArray, k: HostArray, v: HostArray, table: HostArray, lengths: HostArray, causal: bool
+) -> Expected:
+    parts = []
+    for rows, pages, length in zip(q, table, lengths):
+        keys, values = (np.concatenate(x[pages])[:length].swapaxes(0, 1) for x in (k, v))
+        parts += _attended(rows[None], keys[None], values[None], causal)
+    return _joined(parts)
+
+
+def attention_paged() -> Iterator[Sample]:
+    sample = partial(Sample, function=_api.attention_paged, reference=_attended_paged)
+    table, lengths = _page_table(), np.array([300, 90], np.int32)
+
+    def operands(new: int, dtype: Any) -> list[HostArray]:
+        caches = (_cached(x, table, lengths) for x in random((2, 2, 2, 300, 64), dtype, 1))
+        return [random((2, 6, new, 64), dtype), *caches, table, lengths]
+
+    for dtype in FLOATS:
+        options: dict[str, Any] = {"causal": False}
+        yield sample("attention_paged", args=operands(1, dtype), options=options, in_table=True)
+    for version in "mma", "decode", "simple":
+        options = {"causal": True, "version": version}
+        yield sample(f"attention_paged, {version}", args=operands(5, BFLOAT16), options=options)
+
+
+def kv_append() -> Iterator[Sample]:
+    def function(*arrays: Any, out: tuple[Any, Any], stream: Any = None) -> tuple[Any, Any]:
+        _api.kv_append(*out, *arrays, stream=stream)  # type: ignore[call-arg]
+        return out
+
+    def reference(k: HostArray, v: HostArray, *places: HostArray) -> list[Expected]:
+        return [Expected(_cached(wide(x), *places), x.dtype) for x in (k, v)]
+
+    for dtype in FLOATS:
+        arrays = *random((2, 2, 2, 19, 64), dtype), _page_table(), np.array([19, 45], np.int32)
+        yield Sample("kv_append", function, arrays, reference, in_table=True, needs_out=True)

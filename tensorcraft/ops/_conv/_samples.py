@@ -1,0 +1,81 @@
+"""Samples of conv2d."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ...core._sample import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOATS,
+    Expected,
+    HostArray,
+    Sample,
+    random,
+    roundoff,
+    wide,
+)
+from .._elementwise._samples import activated
+from .._gemm._samples import sum_error
+from ._api import conv2d
+from ._op import CONV2D
+
+
+def _convolved(
+    x: HostArray,
+    weight: HostArray,
+    bias: Any = 0,
+    *,
+    stride: int = 1,
+    padding: int = 0,
+    dilation: int = 1,
+    groups: int = 1,
+    activation: str | None = None,
+    precision: str | None = None,
+) -> Expected:
+    def sums(images: HostArray, filters: HostArray) -> HostArray:
+        padded = np.pad(images, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
+        reach = tuple(dilation * (taps - 1) + 1 for taps in filters.shape[2:])
+        windows = sliding_window_view(padded, reach, (2, 3))
+        windows = windows[:, :, ::stride, ::stride, ::dilation, ::dilation]
+        pairs = zip(np.split(windows, groups, 1), np.split(filters, groups))
+        return np.concatenate([np.tensordot(*pair, ((1, 4, 5), (1, 2, 3))) for pair in pairs], 3)
+
+    values = sums(wide(x), wide(weight)) + wide(bias)
+    sizes = sums(np.abs(wide(x)), np.abs(wide(weight))) + np.abs(wide(bias))
+    slack = sum_error(x.dtype, precision) * sizes.transpose(0, 3, 1, 2)
+    # The result has its channels where x has them.
+    values = np.copy(values.transpose(0, 3, 1, 2), "C" if x.flags.c_contiguous else "K")
+    return activated(activation, Expected(values, x.dtype, slack), roundoff(x))
+
+
+def _operands(shape: tuple[int, ...], filters: int, dtype: Any, groups: int = 1) -> list[HostArray]:
+    """Images of (count, height, width, channels) in memory, and 3 x 3 filters in that order."""
+    arrays = random(shape, dtype), random((filters, 3, 3, shape[3] // groups), dtype, 1)
+    return [x.transpose(0, 3, 1, 2) for x in arrays]
+
+
+def samples() -> Iterator[Sample]:
+    sample, padded = partial(Sample, function=conv2d, reference=_convolved), {"padding": 1}
+    for dtype in FLOATS:
+        arrays = _operands((4, 14, 14, 64), 128, dtype)
+        yield sample("conv2d", args=arrays, options=padded, in_table=True)
+    arrays, tf32 = _operands((4, 14, 14, 64), 128, FLOAT32), {**padded, "precision": "tf32"}
+    yield sample("conv2d", args=arrays, options=tf32, kind="tf32", in_table=True)
+    for dtype in FLOATS:
+        arrays, options = _operands((2, 14, 14, 64), 64, dtype, 64), {**padded, "groups": 64}
+        yield sample("conv2d, depthwise", args=arrays, options=options, in_table=True)
+
+    for variant in CONV2D.variants:
+        arrays = _operands((2, 13, 11, 3 if variant.name == "direct" else 24), 40, FLOAT16)
+        named = {**padded, "version": variant.name}
+        yield sample(f"conv2d, {variant.name}", args=arrays, options=named)
+    arrays = [random((2, 3, 29, 31), BFLOAT16), random((20, 3, 7, 7), BFLOAT16, 1)]
+    fused = {"stride": 2, "padding": 3, "bias": random(20, BFLOAT16, 2), "activation": "relu"}
+    yield sample("conv2d, channels first, fused", args=arrays, options=fused)
+    arrays, options = _operands((2, 13, 11, 32), 48, FLOAT16, 2), {"dilation": 2, "groups": 2}
+    yield sample("conv2d, dilated groups", args=arrays, options=options)
