@@ -62,8 +62,9 @@ and options may choose other kernels. The 4-bit and bit samples also call `pack`
 
 ## Recording
 
-The samples are in `tests/support_samples.py`. Each command replaces its own run in
-`docs/support.json`, and rewrites this page. They need the `dev` extra.
+The cells are the [samples](adding-an-operation.md#samples) that have `in_table=True`;
+[`tensorcraft check`](install.md#checking-your-gpu) runs them and more on your own GPU. Each command
+replaces its own run in `docs/support.json`, and rewrites this page. They need the `dev` extra.
 
 ```sh
 python tests/record_support.py compile     # with CUDA 12's NVRTC, since 13 lacks sm_70

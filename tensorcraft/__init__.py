@@ -5,60 +5,99 @@ The names in `__all__` are the whole public interface. Subpackages are private, 
 """
 
 import functools as _functools
+import types as _types
+import typing as _typing
 
-from . import _moved, memory
+from . import _moved, memory as memory
 from .core import _bridge
-from .core._rehearsal import warmup
-from .core._vjp import vjp
-from .jit._errors import CompileError
-from .jit._render import get_include
-from .kernel._api import Kernel
-from .ops._attention._api import attention, attention_paged, attention_varlen, kv_append
-from .ops._attention._config import AttentionConfig, AttentionVersion
-from .ops._conv._api import conv2d
-from .ops._conv._config import ConvVersion, DirectConvConfig
+from .core._rehearsal import warmup as warmup
+from .core._vjp import vjp as vjp
+from .jit._errors import CompileError as CompileError
+from .jit._render import get_include as get_include
+from .kernel._api import Kernel as Kernel
+from .ops._attention._api import (
+    attention as attention,
+    attention_paged as attention_paged,
+    attention_varlen as attention_varlen,
+    kv_append as kv_append,
+)
+from .ops._attention._config import (
+    AttentionConfig as AttentionConfig,
+    AttentionVersion as AttentionVersion,
+)
+from .ops._conv._api import conv2d as conv2d
+from .ops._conv._config import ConvVersion as ConvVersion, DirectConvConfig as DirectConvConfig
 from .ops._elementwise._api import (
-    add,
-    divide,
-    elementwise,
-    gelu,
-    leaky_relu,
-    multiply,
-    relu,
-    sigmoid,
-    silu,
-    subtract,
-    swiglu,
-    tanh,
+    add as add,
+    divide as divide,
+    elementwise as elementwise,
+    gelu as gelu,
+    leaky_relu as leaky_relu,
+    multiply as multiply,
+    relu as relu,
+    sigmoid as sigmoid,
+    silu as silu,
+    subtract as subtract,
+    swiglu as swiglu,
+    tanh as tanh,
 )
-from .ops._elementwise._rope import rope
-from .ops._epilogue import Epilogue
-from .ops._gemm._api import fused_gemm_bias_act, gemm, linear, matmul
-from .ops._gemm._config import GemmConfig, GemmVersion
-from .ops._gemm._packed import Packed, pack, unpack
-from .ops._gemm._quantize import quantize
-from .ops._gemm_objects import GemmBF16, GemmF16, GemmF32, GemmF64, GemmI8
-from .ops._pruned._matrix import PrunedMatrix, prune
-from .ops._rows._norms import add_layer_norm, add_rms_norm, layer_norm, rms_norm
-from .ops._rows._softmax import log_softmax, softmax
-from .ops._sparse._api import SparseMatrix, check_sparse, spmm, spmv
-from .runtime._arch import CudaArch
-from .runtime._errors import ConfigError, CudaError, SetupError
-from .runtime._info import DeviceInfo, detect_arch, device_info
-from .runtime._settings import simulate
+from .ops._elementwise._rope import rope as rope
+from .ops._epilogue import Epilogue as Epilogue
+from .ops._gemm._api import (
+    fused_gemm_bias_act as fused_gemm_bias_act,
+    gemm as gemm,
+    linear as linear,
+    matmul as matmul,
+)
+from .ops._gemm._config import GemmConfig as GemmConfig, GemmVersion as GemmVersion
+from .ops._gemm._packed import Packed as Packed, pack as pack, unpack as unpack
+from .ops._gemm._quantize import quantize as quantize
+from .ops._gemm_objects import (
+    GemmBF16 as GemmBF16,
+    GemmF16 as GemmF16,
+    GemmF32 as GemmF32,
+    GemmF64 as GemmF64,
+    GemmI8 as GemmI8,
+)
+from .ops._pruned._matrix import PrunedMatrix as PrunedMatrix, prune as prune
+from .ops._rows._norms import (
+    add_layer_norm as add_layer_norm,
+    add_rms_norm as add_rms_norm,
+    layer_norm as layer_norm,
+    rms_norm as rms_norm,
+)
+from .ops._rows._softmax import log_softmax as log_softmax, softmax as softmax
+from .ops._sparse._api import (
+    SparseMatrix as SparseMatrix,
+    check_sparse as check_sparse,
+    spmm as spmm,
+    spmv as spmv,
+)
+from .runtime._arch import CudaArch as CudaArch
+from .runtime._errors import (
+    ConfigError as ConfigError,
+    CudaError as CudaError,
+    SetupError as SetupError,
+)
+from .runtime._info import (
+    DeviceInfo as DeviceInfo,
+    detect_arch as detect_arch,
+    device_info as device_info,
+)
+from .runtime._settings import simulate as simulate
 from .runtime._tensor import (
-    Tensor,
-    TensorBF16,
-    TensorF16,
-    TensorF32,
-    TensorF64,
-    TensorI8,
-    TensorI32,
+    Tensor as Tensor,
+    TensorBF16 as TensorBF16,
+    TensorF16 as TensorF16,
+    TensorF32 as TensorF32,
+    TensorF64 as TensorF64,
+    TensorI8 as TensorI8,
+    TensorI32 as TensorI32,
 )
-from .runtime._trace import LaunchRecord, trace
-from .tuning._compare import Comparison, compare
-from .tuning._result import Trial, TuningResult
-from .tuning._tune import tune
+from .runtime._trace import LaunchRecord as LaunchRecord, trace as trace
+from .tuning._compare import Comparison as Comparison, compare as compare
+from .tuning._result import Trial as Trial, TuningResult as TuningResult
+from .tuning._tune import tune as tune
 
 __version__ = "0.1.0"
 
@@ -79,83 +118,10 @@ def _for_compiler() -> object:
 _bridge.for_eager, _bridge.for_compiler = _functools.cache(_for_eager), _for_compiler
 _moved.answer_to_old_names()
 
-__all__ = [
-    "AttentionConfig",
-    "AttentionVersion",
-    "Comparison",
-    "CompileError",
-    "ConfigError",
-    "ConvVersion",
-    "CudaArch",
-    "CudaError",
-    "DeviceInfo",
-    "DirectConvConfig",
-    "Epilogue",
-    "GemmBF16",
-    "GemmConfig",
-    "GemmF16",
-    "GemmF32",
-    "GemmF64",
-    "GemmI8",
-    "GemmVersion",
-    "Kernel",
-    "LaunchRecord",
-    "Packed",
-    "PrunedMatrix",
-    "SetupError",
-    "SparseMatrix",
-    "Tensor",
-    "TensorBF16",
-    "TensorF16",
-    "TensorF32",
-    "TensorF64",
-    "TensorI8",
-    "TensorI32",
-    "Trial",
-    "TuningResult",
-    "add",
-    "add_layer_norm",
-    "add_rms_norm",
-    "attention",
-    "attention_paged",
-    "attention_varlen",
-    "check_sparse",
-    "compare",
-    "conv2d",
-    "detect_arch",
-    "device_info",
-    "divide",
-    "elementwise",
-    "fused_gemm_bias_act",
-    "gelu",
-    "gemm",
-    "get_include",
-    "kv_append",
-    "layer_norm",
-    "leaky_relu",
-    "linear",
-    "log_softmax",
-    "matmul",
-    "memory",
-    "multiply",
-    "pack",
-    "prune",
-    "quantize",
-    "relu",
-    "rms_norm",
-    "rope",
-    "sigmoid",
-    "silu",
-    "simulate",
-    "softmax",
-    "spmm",
-    "spmv",
-    "subtract",
-    "swiglu",
-    "tanh",
-    "trace",
-    "tune",
-    "unpack",
-    "vjp",
-    "warmup",
-]
+# Type checkers cannot read a computed __all__. They go by the `name as name` imports above.
+if not _typing.TYPE_CHECKING:
+    __all__ = sorted(
+        name
+        for name, value in globals().items()
+        if name == "memory" or not (name.startswith("_") or isinstance(value, _types.ModuleType))
+    )

@@ -7,10 +7,9 @@ import os
 
 import numpy as np
 import pytest
-from record_support import planned_launches
+from record_support import SAMPLES, planned_launches
 from support.backend import bfloat16, e4m3
 from support.planning import blank, compilable_archs, compile_launch, plan_of
-from support_samples import SAMPLES
 
 import tensorcraft as tc
 from tensorcraft.jit import _nvrtc

@@ -15,11 +15,13 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from support.backend import HAS_GPU, Backend
 from support.planning import compilable_archs, compile_launch, planning
-from support_samples import SAMPLES, Sample
 
 import tensorcraft as tc
 from docs import make_support
 from docs.make_support import ARCHS, FAILED, PASSED, REFUSED, TENSOR_CORES, Run
+from tensorcraft.core._op import OPS
+from tensorcraft.core._sample import Sample
+from tensorcraft.core._verdict import Trial
 from tensorcraft.jit import _cache, _nvrtc
 from tensorcraft.jit._render import render
 from tensorcraft.runtime._arch import DEVICES
@@ -27,6 +29,7 @@ from tensorcraft.runtime._plan import Launch
 from tensorcraft.runtime._simulator._compiler import find_compiler
 
 Outcomes = dict[int, list[str]]  # by architecture
+SAMPLES = {x.name: x for op in OPS.values() for x in op.samples() if x.in_table}
 
 _MMA = re.compile(r"\b(wmma\.mma|mma\.sync|mma\.sp|wgmma\.mma_async)\b")
 
@@ -37,13 +40,18 @@ _context_is_lost = False
 def planned_launches(sample: Sample, arch: int) -> list[Launch]:
     """Nothing runs, so this also shows that the sample notices an unwritten result."""
     with planning(arch) as plans:
-        try:
-            sample(Backend(simulated=True))
-        except AssertionError:
-            if plans:
-                return [launch for plan in plans for launch in plan.launches]
-            raise
-    raise AssertionError("the sample passes although no kernel ran")
+        trial = Trial(sample)
+        trial.call()
+    assert trial.problem(), "the sample passes although no kernel ran"
+    assert plans, "the sample plans nothing"
+    return [launch for plan in plans for launch in plan.launches]
+
+
+def _check(sample: Sample) -> None:
+    trial = Trial(sample)
+    trial.call()
+    problem = trial.problem()
+    assert problem is None, problem
 
 
 def _compiled_ptx(launch: Launch, arch: int) -> str:
@@ -60,7 +68,7 @@ def _compile(sample: Sample, arch: int) -> list[str]:
 
 def _simulate(sample: Sample, arch: int) -> list[str]:
     with tc.simulate(arch):
-        sample(Backend(simulated=True))
+        _check(sample)
     return [PASSED]
 
 
@@ -72,7 +80,7 @@ def _run_on_gpu(sample: Sample, arch: int) -> list[str]:
         info = tc.device_info()
         assert (info.arch, info.simulated) == (arch, False)
         try:
-            sample(Backend(simulated=False))
+            _check(sample)
         finally:
             _context_is_lost = True
             cupy.cuda.Device().synchronize()  # raises after a fault

@@ -1,12 +1,14 @@
 """docs/support.md, the runs that it is written from, and their recorder."""
 
+import numpy as np
 import pytest
 import record_support
-from support_samples import SAMPLES
+from record_support import SAMPLES
 
 import tensorcraft as tc
 from docs import make_support
 from docs.make_support import ARCHS, FAILED, PASSED, REFUSED, TENSOR_CORES
+from tensorcraft.core._sample import Expected, Sample
 
 RUNS = make_support.load()
 
@@ -27,11 +29,6 @@ def test_every_sample_is_recorded_for_every_architecture(mode):
     assert settled == {name: list(ARCHS) for name in SAMPLES}, remedy
 
 
-def test_every_sample_notices_an_unwritten_result():
-    for name, sample in SAMPLES.items():
-        assert record_support.planned_launches(sample, 90), name
-
-
 def test_what_is_recorded_as_refused_still_is():
     (results,) = (run["results"] for run in RUNS if run["mode"] == "compile")
     refused = [(name, arch) for name in results for arch in results[name].get(REFUSED, ())]
@@ -42,11 +39,13 @@ def test_what_is_recorded_as_refused_still_is():
 
 
 def test_the_recorder_tells_a_failure_from_a_refusal(monkeypatch):
-    def sample(backend):
-        if backend.arch == 70:
+    def function(x, out):
+        if tc.detect_arch() == 70:
             raise tc.ConfigError("too old")
-        assert backend.arch == 90
+        if tc.detect_arch() == 90:
+            out[...] = x
 
+    sample = Sample("new", function, [np.ones(3)], lambda x: Expected(x, x.dtype))
     monkeypatch.setitem(SAMPLES, "new", sample)
     outcomes = record_support.attempt("simulate", "new", [70, 80, 90])
     assert outcomes == {70: [REFUSED], 80: [FAILED], 90: [PASSED]}

@@ -46,10 +46,9 @@ def add_call_arguments(parser: argparse.ArgumentParser, operations: str) -> None
 
 
 def operation_named(name: str) -> Callable[..., Any]:
-    functions = {key: getattr(tc, key) for key in tc.__all__}
     operations = {
         key: function
-        for key, function in functions.items()
+        for key, function in sorted(vars(tc).items())
         if inspect.isfunction(function) and function.__module__.startswith("tensorcraft.ops.")
     }
     if name not in operations:
