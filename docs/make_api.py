@@ -107,7 +107,7 @@ def _members(cls: type) -> Iterator[str]:
     """Its methods and properties, but not those that a public base or PyTorch's class has."""
     members: dict[str, Any] = {}
     for base in cls.__mro__:
-        if base is not cls and base.__name__ in tensorcraft.__all__:
+        if base is not cls and base.__name__ in MODULES["tc"].__all__:
             yield f"- Has the methods and properties of `tc.{base.__name__}`."
             break
         if _is_ours(base):

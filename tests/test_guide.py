@@ -1,13 +1,17 @@
 """Follows docs/adding-an-operation.md in a copy of the package."""
 
+import ast
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support.backend import HAS_GPU
 from support.processes import ROOT, run_python
+
+import tensorcraft as tc
 
 PAGE = (ROOT / "docs" / "adding-an-operation.md").read_text(encoding="utf-8")
 FILES = dict(re.findall(r"`([\w/.]+)`:\n\n```\w+\n(.*?)```", PAGE, re.DOTALL))
@@ -72,6 +76,12 @@ def test_it_touches_one_folder_one_header_one_template_and_one_line():
     assert FILES[EXPORTS].count("\n") == 1
 
 
+def test_type_checkers_see_every_public_name():
+    nodes = ast.walk(ast.parse((ROOT / EXPORTS).read_text()))
+    exported = [x.name for x in nodes if isinstance(x, ast.alias) and x.asname == x.name]
+    assert sorted(exported) == tc.__all__
+
+
 def test_the_opening_example_prints_what_it_says(project):
     script = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
     promised = re.findall(r"# (\[.*\])", script)
@@ -92,7 +102,11 @@ def test_tensorcraft_check(project):
     assert "5 passed, 0 refused, 0 failed" in run_in(project, script)
 
 
-def test_its_python_passes_the_linter(project):
+def test_it_passes_the_linters(project):
+    (header,) = (project / name for name in FILES if name.endswith(".cuh"))
+    formatter = Path(sys.executable).with_name("clang-format")
+    style = f"--style=file:{ROOT / '.clang-format'}"
+    subprocess.run([formatter, style, "--dry-run", "-Werror", header], check=True)
     options = ["--config", ROOT / "pyproject.toml", "--no-cache", "tensorcraft/ops/_scan"]
     for command in ["check"], ["format", "--check"]:
         subprocess.run([sys.executable, "-m", "ruff", *command, *options], cwd=project, check=True)

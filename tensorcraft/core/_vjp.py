@@ -5,7 +5,8 @@ from typing import Any
 
 from ..runtime._dtypes import as_dtype
 from ..runtime._imports import with_imported
-from ..runtime._libraries import Importer, adapter_for, is_array
+from ..runtime._libraries import DLPackImporter, Importer, adapter_for, is_array
+from ..runtime._loans import Loan
 from ..runtime._settings import current_settings, using
 from ._call import call
 from ._op import Array, Call, Saved
@@ -54,7 +55,8 @@ def _differentiable(
 ) -> list[str | None]:
     """For each positional argument, its name as an input if it has a gradient."""
     gradient = whole.op.gradient
-    having = gradient.inputs(whole) if gradient else ()
+    typed = {name: _with_dtype(x, name) for name, x in whole.inputs.items()}
+    having = gradient.inputs(whole._replace(inputs=typed)) if gradient else ()
     if not having or any(out is not None for out in whole.outs):
         raise ValueError(
             f"{whole.op.name} has no gradient, or none with these options; docs/gradients.md "
@@ -70,9 +72,22 @@ def _differentiable(
                 "TensorCraft's operations, such as tc.linear"
             )
         unclaimed.pop(name or "", None)
-        is_real = name in having and as_dtype(arg.dtype, f"argument {place}").kind == "float"
+        is_real = name and name in having and as_dtype(typed[name].dtype, name).kind == "float"
         names.append(name if is_real else None)
+    if any(x is arg for x in unclaimed.values() for arg in args):
+        raise ValueError(
+            f"an argument reaches {whole.op.name} more than once; pass it once for each use, and "
+            "add its gradients"
+        )
     return names
+
+
+def _with_dtype(x: Array, name: str) -> Array:
+    """DLPack promises no `dtype` attribute, but our view of the array has one."""
+    adapter = adapter_for(x, name, current_settings().simulated is not None)
+    if not isinstance(adapter, DLPackImporter):
+        return x
+    return (adapter.borrow(x, name) or Loan.on_host(x, name)).view
 
 
 def _backward(

@@ -37,7 +37,8 @@ def test_samples_reach_their_record_and_its_variants_and_notice_unwritten_result
 
 def test_a_gpu_refuses_only_named_versions_and_bits():
     for sample in ALL:
-        if "version" not in sample.options and "config" not in sample.options:
+        # Planning a user's kernel compiles it.
+        if not {"version", "config"} & sample.options.keys() and sample not in SAMPLES["kernel"]:
             with tc.simulate():
                 trial = Trial(sample)
             for arch in ARCHS[bool(sample.options.get("bit_op")) :]:

@@ -86,7 +86,7 @@ def test_one_array_in_two_places_has_two_gradients(backend):
         (lambda x: tc.vjp(tc.quantize, x), "quantize has no gradient"),
         (lambda x: tc.vjp(tc.swiglu, x, x, out=x), "none with these options"),
         (lambda x: tc.vjp(lambda x: x, x), "one of TensorCraft's operations"),
-        (lambda x: tc.vjp(lambda x: tc.swiglu(x, x)[:1], x), "one of TensorCraft's operations"),
+        (lambda x: tc.vjp(lambda x, y: tc.swiglu(x, y)[:1], x, x), "such as tc.linear"),
         (lambda x: tc.vjp(lambda x: tc.swiglu(x[:], x[:]), x), "argument 0 does not reach"),
         (lambda x: tc.vjp(lambda x, y: tc.relu(tc.swiglu(x, y)), x, x), "calls several"),
         (lambda x: tc.vjp(lambda x: tc.swiglu(x, x), x), "more than once"),

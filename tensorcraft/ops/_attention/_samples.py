@@ -98,9 +98,10 @@ def _attended_packed(
     **options: Any,
 ) -> Expected:
     parts = []
+    q, k, v = (x.swapaxes(0, 1) for x in (q, k, v))
     for rows, keys in zip(itertools.pairwise(q_starts), itertools.pairwise(k_starts)):
-        own = q[slice(*rows)], k[slice(*keys)], v[slice(*keys)]
-        ((values, dtype, slack),) = _attended(*(x.swapaxes(0, 1) for x in own), options["causal"])
+        own = q[:, slice(*rows)], k[:, slice(*keys)], v[:, slice(*keys)]
+        ((values, dtype, slack),) = _attended(*own, options["causal"])
         parts.append(Expected(values.swapaxes(0, 1).copy(), dtype, np.swapaxes(slack, 0, 1)))
     return _joined(parts)
 
@@ -162,7 +163,7 @@ def attention_paged() -> Iterator[Sample]:
 
 def kv_append() -> Iterator[Sample]:
     def function(*arrays: Any, out: tuple[Any, Any], stream: Any = None) -> tuple[Any, Any]:
-        _api.kv_append(*out, *arrays, stream=stream)  # type: ignore[call-arg]
+        _api.kv_append(*out, *arrays, stream=stream)
         return out
 
     def reference(k: HostArray, v: HostArray, *places: HostArray) -> list[Expected]:

@@ -70,9 +70,14 @@ def _linear(x: HostArray, weight: HostArray, bias: HostArray, activation: str) -
     return product(x, weight.T, bias=bias, activation=activation)
 
 
+def _stretched(scale: HostArray, block: tuple[int, int], shape: tuple[int, ...]) -> HostArray:
+    """Each element's scale."""
+    return wide(np.kron(scale, np.ones(block))[: shape[0], : shape[1]])
+
+
 def _scaled(a: HostArray, b: HostArray, scale_a: HostArray, scale_b: HostArray) -> Expected:
     def real(x: HostArray, scale: HostArray, rows: int) -> HostArray:
-        return wide(x) * np.kron(scale, np.ones((rows, 128)))[: x.shape[0], : x.shape[1]]
+        return wide(x) * _stretched(scale, (rows, 128), x.shape)
 
     left, right = real(a, scale_a, 1), real(b, scale_b, 128)
     return Expected(left @ right, BFLOAT16, sum_error(a.dtype) * (np.abs(left) @ np.abs(right)))
@@ -130,7 +135,7 @@ def gemm() -> Iterator[Sample]:
 def _narrow(shape: tuple[int, int], kind: str, seed: int = 0) -> HostArray:
     bits, least = _KINDS[kind]
     values = random(shape, _INT32, seed) % 2**bits + least
-    return values.astype(_INT8 if least else _UINT8)
+    return np.asarray(values, _INT8 if least else _UINT8)
 
 
 def _bytes_of(x: HostArray, kind: str) -> HostArray:
@@ -190,7 +195,7 @@ def _quantized(x: HostArray, target: str, block: tuple[int | None, int | None]) 
     peaks = np.maximum.reduceat(np.abs(wide(x)), range(0, x.shape[0], rows), 0)
     peaks = np.maximum.reduceat(peaks, range(0, x.shape[1], columns), 1)
     scale = peaks / (127 if dtype == _INT8 else float(ml_dtypes.finfo(dtype).max))
-    values = wide(x) / np.kron(scale, np.ones((rows, columns)))[: x.shape[0], : x.shape[1]]
+    values = wide(x) / _stretched(scale, (rows, columns), x.shape)
     slack = 2.0**-21 * np.abs(values) + 0.5 * (dtype == _INT8)
     return [Expected(values, dtype, slack), Expected(scale, FLOAT32, 2.0**-23 * scale)]
 
