@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .. import attention
+from ..ops._attention._api import attention
 from ._transformers_arguments import check_ignorable, refusal
 from ._transformers_masks import LazyMask, as_additive, causal_values, make_mask
 
