@@ -125,7 +125,7 @@ def _sample_rows(runs: list[Run]) -> Iterator[list[str]]:
         operation, dtype = sample.split(": ")
         marks = tuple(mark(runs, sample, arch) for arch in ARCHS)
         operations.setdefault(operation, {}).setdefault(marks, []).append(dtype)
-    for operation, rows in operations.items():
+    for operation, rows in sorted(operations.items()):
         label = re.sub(r"^\w+", r"`\g<0>`", operation)
         for marks, dtypes in rows.items():
             yield [label, ", ".join(dtypes), *marks]
