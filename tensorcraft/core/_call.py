@@ -84,7 +84,7 @@ def call(
                 if type(known) is not Prepared:  # a way into autograd
                     return known(arrays, numbers)  # type: ignore[no-any-return]
                 if known.needs_no_checks:
-                    return known.run(pointers, outs, values)  # type: ignore[no-any-return]
+                    return known.run(pointers, outs, values)
                 prepared = known
                 break
         else:
@@ -104,7 +104,7 @@ def call(
             if type(library) is TorchLibrary and library.needs_dispatcher(arrays, is_bridged):
                 results = _bridge.for_eager().by_operator(whole)
                 if results is not None:
-                    return results
+                    return results  # type: ignore[no-any-return]
             pointers = _read_by_name(library, whole, arrays, key, start, settings)
         try:
             prepared = settings.prepared.get(tuple(key))
