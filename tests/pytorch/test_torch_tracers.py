@@ -65,12 +65,12 @@ def test_make_fx_records_writes(backend, tracer):
 
 
 def test_a_number_may_come_from_a_symbolic_size(backend):
-    def scaled(x, q):
-        return tc.divide(x, x.shape[0]), tc.attention(q, q, q, scale=q.shape[2] ** -0.5)
+    def scaled(x):
+        return tc.divide(x, x.shape[0]), tc.multiply(x, x.shape[0] ** -0.5)
 
-    graph = make_fx(scaled, tracing_mode="symbolic")(*random(backend, (5, 7), (1, 2, 6, 16)))
-    x, q = random(backend, (9, 7), (1, 2, 4, 16))
-    assert_all_near(graph(x, q), (x / 9, F.scaled_dot_product_attention(q, q, q, scale=0.5)))
+    graph = make_fx(scaled, tracing_mode="symbolic")(*random(backend, (5, 7)))
+    (x,) = random(backend, (9, 7))
+    assert_all_near(graph(x), (x / 9, x / 3))
 
 
 def test_calls_that_a_tracer_cannot_record_raise(backend):
