@@ -1,5 +1,7 @@
 """The operators that are generated from the records."""
 
+import contextlib
+
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -61,6 +63,21 @@ def test_opcheck(backend):
     assert len(noted.calls) == 20
     for operator, arguments in noted.calls.items():
         torch.library.opcheck(operator, arguments)
+
+
+@pytest.mark.parametrize("earlier", [1, 4])
+def test_a_mode_sees_a_repeated_call_and_its_gradient(backend, earlier):
+    x, w = leaves(backend, (5 + earlier, 7), (3, 7))
+    seed = random(backend, (5 + earlier, 3))[0]
+    for is_watched in [False] * earlier + [True, False]:
+        y = tc.linear(x, w)
+        with Noting() if is_watched else contextlib.nullcontext() as noted:
+            got = torch.autograd.grad(y, (x, w), seed)
+        assert not is_watched or noted.calls
+        assert_all_near(got, (seed.double() @ w.double(), seed.double().T @ x.double()))
+    with Noting() as noted:
+        tc.linear(x, w)
+    assert noted.calls
 
 
 def test_a_compiled_result_has_the_eager_strides(backend):

@@ -59,9 +59,8 @@ def test_results_are_right_without(backend, paths, monkeypatch):
     want = F.linear(*doubled((x, w)))
     tc.linear(x, w)
     lacking = PrivateTorch(Without(torch, paths.split()))
-    for library in current_settings().adapters[torch.Tensor], _eager._library:
+    for library in current_settings().adapters[torch.Tensor], _eager._library, _autograd._library:
         monkeypatch.setattr(library, "private", lacking)
-    monkeypatch.setattr(_autograd, "_is_autocasting", lacking.is_autocasting)
 
     with using(current_settings().renewed()):
         for _ in range(3):
