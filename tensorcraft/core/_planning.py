@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ..runtime._arch import Device
 from ..runtime._operand import Operand
 from ..runtime._plan import Plan
-from ..runtime._sizes import Replays
+from ..runtime._sizes import LEAST, Replays
 from ..runtime._tuning_file import TuningFile
 from . import _bounded
 from ._builder import PlanBuilder, round_up
@@ -80,8 +80,8 @@ class Planner(NamedTuple):
         """`plan`, sooner if a request of the same family has taken the same path through it.
 
         `numbers` are the request's shapes and strides, and `kinds` all else but its options.
-        Requests are of one family if they differ only in numbers above 1, and the same ones of
-        those are equal.
+        Requests are of one family if they differ only in numbers from LEAST up, and the same ones
+        of those are equal.
         """
         varying = []
         for name in self.op.size_options:
@@ -91,7 +91,7 @@ class Planner(NamedTuple):
                 numbers.append(options[place])
                 options = (*options[:place], ..., *options[place + 1 :])
         places: dict[int, int] = {}
-        kinds += [n if n < 2 else places.setdefault(n, len(places) + 2) for n in numbers]
+        kinds += [n if n < LEAST else places.setdefault(n, len(places) + LEAST) for n in numbers]
         family, sizes = (self, options, *kinds), [*places]
 
         replays = families.get(family)

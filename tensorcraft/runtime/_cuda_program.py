@@ -8,6 +8,7 @@ import array
 import contextlib
 import ctypes
 import functools
+import itertools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -46,6 +47,7 @@ _PROMOTION = int(driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256
 _NO_INTERLEAVE = _ZERO_FILL = 0
 _PACK_LONGS = [struct.Struct(f"<{count}Q").pack for count in range(6)]
 _PACK_INTS = [struct.Struct(f"<{count}i").pack for count in range(6)]
+_IS_SPECIAL = frozenset((Address, Scalar, Argument)).__contains__
 _UNIT_STEPS = _PACK_INTS[5](*[1] * 5)
 
 
@@ -136,9 +138,9 @@ class _Arguments:
                 words += parameter, *[0] * (parameter.layout.size // WORD_BYTES)
             elif kind is not TensorMap:
                 words.append(parameter)
-        for i, word in enumerate(words):
-            if type(word) is int:
-                continue
+        # Few words are not plain integers, and this finds them three times as fast as a loop.
+        for i in itertools.compress(range(len(words)), map(_IS_SPECIAL, map(type, words))):
+            word = words[i]
             if type(word) is Address:
                 words[i] = pointers[word.buffer]
                 self._addresses.append((i, word.buffer))
@@ -151,7 +153,11 @@ class _Arguments:
         base = self.words.buffer_info()[0]
         table = [base + start for start in starts]
         place = (base + WORD_BYTES * len(words) + _MAP_BYTES - 1) & -_MAP_BYTES
+        firsts: dict[int, int] = {}  # a kernel that needs no second map gets the first again
         for index, spec in maps:
+            if (first := firsts.setdefault(id(spec), index)) != index:
+                table[index] = table[first]
+                continue
             table[index], encoded, buffer = place, ctypes.c_void_p(place), spec.address.buffer
             self._maps.append((encoded, buffer))
             if status := _encode(encoded, spec, pointers[buffer]):

@@ -20,6 +20,7 @@ _Result = TypeVar("_Result")
 _Binary = Callable[[Any, Any], Any]
 _Step = tuple[int, _Binary, int, int]  # values[a] = function(values[b], values[c])
 
+LEAST = 4  # smaller numbers, such as a filter's taps, seldom change, and stay as they are
 _MAX_PATHS = 2048
 _ALL_VALUES = 0  # the slot that holds the list of values itself
 
@@ -65,7 +66,7 @@ class _Fork:
 
 
 class Replays(Generic[_Result]):
-    """The paths of one pure function of integers, each of which is at least 2."""
+    """The paths of one pure function of integers, each of which is at least LEAST."""
 
     def __init__(self, count: int) -> None:
         self.values: list[Any] = [None] * (1 + count)  # constants stay in their slots
@@ -103,7 +104,9 @@ class Replays(Generic[_Result]):
             return function(sizes)
         with self._lock:
             trace = _Trace(self)
-            result = trace.tree(function([Size(trace, i, n, 2) for i, n in enumerate(sizes, 1)]))
+            result = trace.tree(
+                function([Size(trace, i, n, LEAST) for i, n in enumerate(sizes, 1)])
+            )
             slot = trace.slot_of(result)
             self._add([*trace.path, (trace.steps_to(slot), slot, None)])
             trace.close()
@@ -223,9 +226,16 @@ def _compute(function: _Binary, trace: _Trace, a: Any, b: Any) -> Any:
     # What is known without a step, and lower bounds, spare most of the comparisons.
     low, constant = -math.inf, None if type(b) is Size else b
     if function in (operator.add, operator.sub):
-        if constant == 0:
-            return a
-        if function is operator.add or constant is not None:
+        if constant is not None and type(a) is Size:
+            base, offset = a.offset_from or (a, 0)
+            offset = function(offset, constant)
+            if offset == 0:
+                return base
+            total = trace.step(operator.add, base, offset, base.low + offset)
+            if type(total) is Size:
+                total.offset_from = base, offset
+            return total
+        if function is operator.add:
             low = function(_low(a), _low(b))
     elif function in (operator.mul, operator.floordiv):
         if constant == 1:
@@ -271,13 +281,14 @@ def _bit_length(n: int, _: Any) -> int:
 class Size:
     """An integer that is being traced."""
 
-    __slots__ = ("low", "needs", "slot", "trace", "value")
+    __slots__ = ("low", "needs", "offset_from", "slot", "trace", "value")
     __array_ufunc__ = None
 
     def __init__(
         self, trace: _Trace, slot: int, value: Any, low: float, needs: Sequence[int] = ()
     ) -> None:
         self.trace, self.slot, self.value, self.low, self.needs = trace, slot, value, low, needs
+        self.offset_from: tuple[Size, int] | None = None  # so that x + 1 - 3 is one step
 
     __add__, __radd__ = _arithmetic(operator.add)
     __sub__, __rsub__ = _arithmetic(operator.sub)
