@@ -198,7 +198,7 @@ def _add_winner(builder: PlanBuilder, problem: Tunable) -> bool:
 def _add_quickest(builder: PlanBuilder, problem: Tunable, version: str, config: Any) -> None:
     sizes, trial = problem.sizes, builder.copy()
     kind = concrete(problem.resized((ANY_SIZE,) * len(sizes)))
-    if decided := decide(_table(kind, builder.device, version, config), sizes):
+    if decided := decide(_table(kind, (builder.device, version, config)), sizes):
         with contextlib.suppress(ConfigError):
             decided.variant.add_launches(trial, problem, decided.tiling)
             workspace = trial.scratch_bytes - builder.scratch_bytes
@@ -216,23 +216,27 @@ class _Decided(NamedTuple):
     is_bounded: bool  # it takes workspace, and was chosen for staying within the limit
 
 
+@dataclasses.dataclass(frozen=True)
 class _Table:
-    """The choices for the problems that differ only in their sizes."""
+    """The choices for the problems that differ only in their sizes.
 
-    def __init__(self, kind: Tunable, device: Device, version: str, config: Any) -> None:
-        self._kind, self._asked = kind, (device, version, config)
-        self._known: dict[Hashable, _Decided | None] = {}
+    A replay may keep one that the cache has dropped, and must see that its successor is equal.
+    """
+
+    kind: Tunable
+    asked: tuple[Device, str, Any]  # with the version and the config
+    known: dict[Hashable, _Decided | None] = dataclasses.field(default_factory=dict, compare=False)
 
     def __call__(self, sizes: tuple[int, ...]) -> _Decided | None:
-        buckets = self._kind.buckets(sizes)
+        buckets = self.kind.buckets(sizes)
         try:
-            return self._known[buckets]
+            return self.known[buckets]
         except KeyError:
-            stand_in, decided = self._kind.resized(buckets), None
+            stand_in, decided = self.kind.resized(buckets), None
         with contextlib.suppress(ConfigError):
-            variant, tiling, _, workspace, _ = stand_in.quickest_in_bucket(*self._asked)
+            variant, tiling, _, workspace, _ = stand_in.quickest_in_bucket(*self.asked)
             decided = _Decided(variant, tiling, 0 < workspace <= stand_in.workspace_limit)
-        _bounded.store(self._known, buckets, decided, _MAX_BUCKETS)
+        _bounded.store(self.known, buckets, decided, _MAX_BUCKETS)
         return decided
 
 

@@ -35,6 +35,7 @@ def decide(function: Callable[[Any], _Result], sizes: tuple[Any, ...]) -> _Resul
     trace = next((size.trace for size in sizes if type(size) is Size), None)
     if trace is None:
         return function(sizes)
+    function = trace.first_equal(function)  # a bound method is a new object each time
     answer: _Result = trace.observe(trace.step(operator.call, function, trace.tree(sizes)))
     return answer
 
@@ -175,6 +176,10 @@ class _Trace:
             return value.slot
         # By identity, since equal things may differ, as 1 and True do. The slot keeps it alive.
         return self._slot(value if type(value) is int else ("object", id(value)), value)
+
+    def first_equal(self, value: Hashable) -> Any:
+        """The one that earlier paths have used, so that this path shares their steps."""
+        return self._values[self._slot(("equal", value), value)]
 
     def _slot(self, key: Hashable, constant: Any = None) -> int:
         if key not in self._slots:

@@ -76,14 +76,15 @@ CALLS = {
 lengths = st.integers(1, 300)
 
 
+def compare(prepared, _):
+    assert (prepared.plan, prepared.hazards) == prepared.planner.plan(prepared.request)[:2]
+
+
 @pytest.mark.parametrize("arch", [tc.CudaArch.SM_90, tc.CudaArch.SM_80])
 @pytest.mark.parametrize("name", CALLS)
 @settings(max_examples=4)
 @given(sizes=st.lists(st.tuples(lengths, lengths), min_size=2, max_size=2, unique=True))
 def test_a_replayed_plan_is_the_planners_own(name, arch, sizes):
-    def compare(prepared, _):
-        assert (prepared.plan, prepared.hazards) == prepared.planner.plan(prepared.request)[:2]
-
     with rehearsing(compare, Settings(arch)):
         for a, b in sizes:
             for step in 0, 1, 2, 8, 16, 24, 64:
@@ -98,6 +99,13 @@ def test_few_new_sizes_need_the_planner(name, monkeypatch):
         for size in range(1000, 1400):
             CALLS[name](size, 40)
     assert len(plans) == 400 and len(planned) <= 40
+
+
+def test_new_sizes_outlast_the_table_of_choices():
+    with rehearsing(compare, Settings(tc.CudaArch.SM_90)):
+        for rows in 10, 20, 300, 4000:
+            _select._table.cache_clear()
+            CALLS["linear"](rows, 0)
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "sm_80"])

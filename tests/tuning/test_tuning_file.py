@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 
 import pytest
-from support.planning import blank, plan_of
+from support.planning import blank, plan_of, planning
 from support.processes import SMALL_FILES, finish, run_python, start_python
 
 import tensorcraft as tc
@@ -53,6 +53,16 @@ def test_format_1_opens_whole(file):
     kernel = tc.Kernel("__global__ void fill(__half* x, int n) {}", "fill", TILE=16)
     with tc.simulate("sm_90"):
         assert kernel.tuned(A, 5).values == {"TILE": 32}
+
+
+def test_a_winner_serves_its_own_size_among_many(file):
+    shutil.copy(FORMAT_1, file.path)
+    tuned = plan_of("sm_90", CALLS["gemm"])
+    with planning("sm_90") as plans:
+        for rows in 10, 20, 250, 256, 100:
+            tc.linear(A[:rows], B, B[0, :384], activation="gelu")
+    configs = [plan.launches[0].config for plan in plans]
+    assert plans[3] == tuned and configs.count(configs[3]) == 1
 
 
 def test_the_variable_may_name_a_file_and_takes_effect_at_once(monkeypatch):
