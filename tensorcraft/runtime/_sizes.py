@@ -115,7 +115,10 @@ class Replays(Generic[_Result]):
         answer = None
         for depth, (steps, slot, next_answer) in enumerate(path, 1):
             assert branches is not None
-            fork = branches.setdefault(answer, _Fork(steps, slot, depth == len(path)))
+            is_last = depth == len(path)
+            fork = branches.setdefault(answer, _Fork(steps, slot, is_last))
+            if is_last and fork.branches is None:
+                break  # another thread may have ended this path first, with an equal result
             assert fork.slot == slot, "the planner is not a pure function"
             branches, answer = fork.branches, next_answer
         self._paths += 1

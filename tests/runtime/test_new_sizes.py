@@ -1,6 +1,8 @@
 """New sizes: plans are replayed, kernels are few, and no choice depends on earlier calls."""
 
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from tensorcraft.core._planning import Planner
 from tensorcraft.core._rehearsal import rehearsing
 from tensorcraft.ops._gemm import _planner
 from tensorcraft.runtime._settings import Settings
+from tensorcraft.runtime._sizes import Replays
 
 
 def half(*shape):
@@ -99,6 +102,21 @@ def test_few_new_sizes_need_the_planner(name, monkeypatch):
         for size in range(1000, 1400):
             CALLS[name](size, 40)
     assert len(plans) == 400 and len(planned) <= 40
+
+
+def test_two_threads_may_learn_one_path(monkeypatch):
+    learn, both = Replays.learn, threading.Barrier(2, timeout=60)
+    monkeypatch.setattr(Replays, "learn", lambda *call: (both.wait(), learn(*call))[1])
+    shared = Settings(tc.CudaArch.SM_90)
+
+    def plan(rows):
+        with rehearsing(compare, shared):
+            CALLS["layer_norm"](rows, 0)
+
+    plan(1000)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(plan, (1001, 1003)))
+    plan(1005)
 
 
 def test_new_sizes_outlast_the_table_of_choices():
