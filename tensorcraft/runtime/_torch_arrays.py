@@ -101,6 +101,8 @@ class TorchLibrary(Library):
         distinct = sorted(set(firsts))
         if (
             any(type(x) not in self._plain or x.data_ptr() % ALIGNMENT for x in arrays)
+            # An operator has stood in for these, and their own memory is not their value.
+            or any(x.is_neg() or x.is_meta or not x.data_ptr() for x in arrays)
             or may_have_tangents()
             or self.is_watched()
             or (check := self.private.checker([arrays[i] for i in distinct])) is None

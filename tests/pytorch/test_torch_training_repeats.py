@@ -74,6 +74,12 @@ def test_a_step_that_differs_gets_its_own_gradient(normal):
         tc.gemm(*leaves(True, True), alpha=2.0, stream=0)
 
 
+def test_a_lazily_negated_gradient_keeps_its_sign(normal):
+    for _ in range(5):
+        inputs = [normal(4, 7).requires_grad_(), normal(3, 7).requires_grad_()]
+        check_step(tc.linear, F.linear, inputs, lambda y: torch.randn_like(y)._neg_view())
+
+
 def test_a_gradient_that_copies_is_not_replayed(normal):
     for _ in range(5):  # to make rows of x, the gradient must copy it
         inputs = [normal(5, 2, 7).transpose(0, 1).requires_grad_(), normal(3, 7).requires_grad_()]

@@ -126,3 +126,23 @@ def test_misuse_raises_when_compiled(backend):
         compiled(x, y.double())
     with pytest.raises(ValueError, match="requires a gradient"):
         compiled(x.requires_grad_(), y)
+
+
+def test_repeated_launches_in_a_gradient_read_a_negated_view_rightly(backend):
+    def doubled(g):
+        result = torch.empty(8, device=g.device)
+        AXPY(1, 32, (g, None, result, 2.0, False, 8))
+        return result
+
+    x, seed = random(backend, 8, 8)
+    x.requires_grad_().register_hook(doubled)
+    for _ in range(4):
+        assert torch.equal(torch.autograd.grad(x.clone(), x, seed._neg_view())[0], -2 * seed)
+
+
+def test_repeated_launches_on_meta_tensors_write_nothing(backend):
+    kernel, y = AXPY.with_values(), torch.empty(8, device="meta")
+    with tc.trace() as launches:
+        for _ in range(3):
+            kernel(1, 32, (None, None, y, 2.0, False, 8))
+    assert not launches
