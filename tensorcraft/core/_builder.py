@@ -8,6 +8,8 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..jit._render import KernelSpec
 from ..runtime._arch import Device
 from ..runtime._dtypes import DType
@@ -118,7 +120,7 @@ def _flatten(value: Any, name: str, words: dict[str, Word]) -> None:
 
 def _word(value: Any) -> Word:
     is_word = type(value) in (int, Size, Address, Scalar)
-    return value if is_word else int(operator.index(value))
+    return value if is_word else int(value if type(value) is np.bool_ else operator.index(value))
 
 
 def ceil_div(a: int, b: int) -> int:

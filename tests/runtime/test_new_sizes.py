@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.arrays import assert_close, random
 from support.backend import bfloat16
-from support.planning import blank, planning
+from support.planning import blank, plan_of, planning
 
 import tensorcraft as tc
 from tensorcraft.core import _select
@@ -117,6 +117,13 @@ def test_two_threads_may_learn_one_path(monkeypatch):
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(plan, (1001, 1003)))
     plan(1005)
+
+
+@pytest.mark.parametrize("causal", [np.True_, np.False_])
+def test_a_numpy_truth_plans_as_pythons(causal):
+    arrays = half(3, 1, 2, 40, 64)
+    want = plan_of("sm_90", tc.attention, *arrays, causal=bool(causal))
+    assert plan_of("sm_90", tc.attention, *arrays, causal=causal) == want
 
 
 def test_new_sizes_outlast_the_table_of_choices():
