@@ -1,6 +1,8 @@
 """New sizes: plans are replayed, kernels are few, and no choice depends on earlier calls."""
 
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.arrays import assert_close, random
 from support.backend import bfloat16
-from support.planning import blank, planning
+from support.planning import blank, plan_of, planning
 
 import tensorcraft as tc
 from tensorcraft.core import _select
@@ -16,6 +18,7 @@ from tensorcraft.core._planning import Planner
 from tensorcraft.core._rehearsal import rehearsing
 from tensorcraft.ops._gemm import _planner
 from tensorcraft.runtime._settings import Settings
+from tensorcraft.runtime._sizes import Replays
 
 
 def half(*shape):
@@ -76,14 +79,15 @@ CALLS = {
 lengths = st.integers(1, 300)
 
 
+def compare(prepared, _):
+    assert (prepared.plan, prepared.hazards) == prepared.planner.plan(prepared.request)[:2]
+
+
 @pytest.mark.parametrize("arch", [tc.CudaArch.SM_90, tc.CudaArch.SM_80])
 @pytest.mark.parametrize("name", CALLS)
 @settings(max_examples=4)
 @given(sizes=st.lists(st.tuples(lengths, lengths), min_size=2, max_size=2, unique=True))
 def test_a_replayed_plan_is_the_planners_own(name, arch, sizes):
-    def compare(prepared, _):
-        assert (prepared.plan, prepared.hazards) == prepared.planner.plan(prepared.request)[:2]
-
     with rehearsing(compare, Settings(arch)):
         for a, b in sizes:
             for step in 0, 1, 2, 8, 16, 24, 64:
@@ -98,6 +102,35 @@ def test_few_new_sizes_need_the_planner(name, monkeypatch):
         for size in range(1000, 1400):
             CALLS[name](size, 40)
     assert len(plans) == 400 and len(planned) <= 40
+
+
+def test_two_threads_may_learn_one_path(monkeypatch):
+    learn, both = Replays.learn, threading.Barrier(2, timeout=60)
+    monkeypatch.setattr(Replays, "learn", lambda *call: (both.wait(), learn(*call))[1])
+    shared = Settings(tc.CudaArch.SM_90)
+
+    def plan(rows):
+        with rehearsing(compare, shared):
+            CALLS["layer_norm"](rows, 0)
+
+    plan(1000)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(plan, (1001, 1003)))
+    plan(1005)
+
+
+@pytest.mark.parametrize("causal", [np.True_, np.False_])
+def test_a_numpy_truth_plans_as_pythons(causal):
+    arrays = half(3, 1, 2, 40, 64)
+    want = plan_of("sm_90", tc.attention, *arrays, causal=bool(causal))
+    assert plan_of("sm_90", tc.attention, *arrays, causal=causal) == want
+
+
+def test_new_sizes_outlast_the_table_of_choices():
+    with rehearsing(compare, Settings(tc.CudaArch.SM_90)):
+        for rows in 10, 20, 300, 4000:
+            _select._table.cache_clear()
+            CALLS["linear"](rows, 0)
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
