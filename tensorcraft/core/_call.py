@@ -99,7 +99,7 @@ def call(
             if type(library) is TorchLibrary and library.needs_dispatcher(arrays, is_bridged):
                 results = _bridge.for_eager().by_operator(whole)
                 if results is not None:
-                    return results
+                    return list(results)
             pointers = _read_by_name(library, whole, arrays, key, start, settings)
         try:
             prepared = settings.prepared.get(tuple(key))

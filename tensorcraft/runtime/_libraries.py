@@ -128,7 +128,7 @@ def is_array(value: Any) -> bool:
 def symbol_kind(value: Any) -> type | None:
     """int or float, for a number that one of PyTorch's tracers has made from a dynamic size."""
     torch = sys.modules.get("torch")
-    return torch and {torch.SymInt: int, torch.SymFloat: float}.get(type(value))
+    return {torch.SymInt: int, torch.SymFloat: float}.get(type(value)) if torch else None
 
 
 @functools.lru_cache(maxsize=64)
