@@ -1,7 +1,8 @@
 # Every target first sets up what it needs in $(VENV).
 #
 #   make demo                        the GEMM ladder, on the GPU or else on the simulator
-#   make test PYTEST_ARGS="-k gemm"
+#   make test PYTEST_ARGS="-k gemm"  the quick tests
+#   make test-all                    the rest
 #   make test-nvrtc                  compiles the default kernels with the NVRTCs that PyTorch pins
 #   make lint
 #   make bench BENCH_ARGS="large"
@@ -28,13 +29,16 @@ FOR_DEV := $(VENV)/.dev-$(EXTRA)
 OLDER_NVRTCS := 12.4 12.8
 NVRTC_LIBRARY := nvidia/cuda_nvrtc/lib/libnvrtc.so.12
 
-.PHONY: demo test test-nvrtc lint bench clean
+.PHONY: demo test test-all test-nvrtc lint bench clean
 
 demo: $(FOR_DEMO)
 	$(BIN)/tensorcraft demo
 
 test: $(FOR_DEV)
-	$(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n auto -m "not long" $(PYTEST_ARGS)
+
+test-all: $(FOR_DEV)
+	$(BIN)/python -m pytest -n auto -m long $(PYTEST_ARGS)
 
 # Only a preloaded library wins over the environment's own. The tests check which one they got.
 test-nvrtc: $(FOR_DEV) $(OLDER_NVRTCS:%=$(VENV)-nvrtc/%/$(NVRTC_LIBRARY))

@@ -1,6 +1,7 @@
 """One suite for both executors: a GPU if there is one, else the simulator."""
 
 import os
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -23,6 +24,23 @@ os.environ["TENSORCRAFT_TUNING"] = os.devnull
 
 # Hopper's plans, and an older GPU's.
 SIMULATED = ("sm_90", "sm_80")
+
+# These compile many kernels or start processes. `make test` leaves them to `make test-all`.
+LONG = """
+attention/test_attention_planning conv/test_conv_plans conv/test_conv_versions
+examples/test_example_gpt2 gemm/test_gemm_compiles gemm/test_gemm_configs gemm/test_gemm_types
+pytorch/test_torch_autocast pytorch/test_torch_inference pytorch/test_torch_older
+pytorch/test_torch_operators pytorch/test_torch_processes pytorch/test_torch_sharded
+pytorch/test_torch_tracers pytorch/test_torch_transformers pytorch/test_torch_user_kernels
+records/test_check records/test_every_record rows/test_row_plans runtime/test_kernel_cache
+runtime/test_soak sparse/test_csr_compile structured/test_pruned_compiles test_bench test_cli
+test_guide test_install toolkit/test_from_cpp attention/test_attention rows/test_norms
+"""
+
+
+def pytest_itemcollected(item):
+    if item.path.relative_to(Path(__file__).parent).with_suffix("").as_posix() in LONG.split():
+        item.add_marker("long")
 
 
 def pytest_addoption(parser):

@@ -5,11 +5,11 @@ call with new layouts or options is prepared.
 """
 
 import contextlib
-import sys
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from ..runtime._arrays import HOST, Layout, Library, stream_handle
+from ..runtime._imported import imported
 from ..runtime._imports import mixed_libraries, with_imported
 from ..runtime._libraries import Importer, adapter_for
 from ..runtime._settings import Settings, current_settings
@@ -40,9 +40,7 @@ def call(
     is_bridged: the call comes back from tensorcraft.torch, and must not go there again.
     """
     try:  # _bridge.is_compiling, without the cost of calling it
-        is_traced = (
-            "torch.compiler" in sys.modules and sys.modules["torch.compiler"].is_dynamo_compiling()
-        )
+        is_traced = imported.torch is not None and imported.torch.compiler.is_dynamo_compiling()
     except AttributeError:
         is_traced = False
     if is_traced:

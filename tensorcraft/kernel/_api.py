@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -89,7 +88,7 @@ class Kernel:
         by default the current one of the arrays' library. NumPy arrays are copied to the GPU, and
         back unless their pointer is const.
         """
-        if "torch" in sys.modules and _bridge.is_compiling():
+        if _bridge.is_compiling():
             sorting = _bridge.for_compiler().sort_arguments(self._code.handle, args)
             launch(self._code, sorting, grid, block, args, shared_mem, stream)
             return

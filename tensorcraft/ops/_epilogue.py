@@ -1,6 +1,5 @@
 """tc.Epilogue: the user's own expression, applied to a product before it is stored."""
 
-import sys
 from typing import Any
 
 from ..core._bridge import is_compiling
@@ -25,7 +24,7 @@ class Epilogue:
     def __init__(self, expression: str, /, **operands: Any) -> None:
         if "acc" in operands:
             raise ValueError("acc names the product; give this operand another name")
-        if "torch" in sys.modules and is_compiling():  # it cannot trace the parser; a plan will
+        if is_compiling():  # it cannot trace the parser; a plan will
             self._expression = Expression(expression, (*operands, "acc"))
         else:
             self._expression = parse(expression, tuple(operands), optional=("acc",))

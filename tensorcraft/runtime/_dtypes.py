@@ -1,12 +1,13 @@
 """Element types, under the names that NumPy, ml_dtypes and PyTorch share."""
 
 import functools
-import sys
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
+
+from ._imported import imported
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ _BY_NAME = {dtype.name: dtype for dtype in (*FLOATS, *FP8, INT8, UINT8, INT32, I
 
 def as_dtype(dtype: Any, what: str) -> DType:
     """Reads a name, or a NumPy, CuPy or PyTorch dtype. `what` names it in the error."""
-    torch = sys.modules.get("torch")
+    torch = imported.torch
     if torch is not None and isinstance(dtype, torch.dtype):
         name = str(dtype).removeprefix("torch.")
     else:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ._arrays import CuPyLibrary, Library, NumPyLibrary
 from ._dlpack import GPU_DEVICES, HOST_DEVICES
+from ._imported import imported
 from ._loans import Loan
 from ._setup import import_cupy, require_gpu
 from ._staging import Staged, StagedLibrary
@@ -127,7 +128,7 @@ def is_array(value: Any) -> bool:
 
 def symbol_kind(value: Any) -> type | None:
     """int or float, for a number that one of PyTorch's tracers has made from a dynamic size."""
-    torch = sys.modules.get("torch")
+    torch = imported.torch
     return {torch.SymInt: int, torch.SymFloat: float}.get(type(value)) if torch else None
 
 

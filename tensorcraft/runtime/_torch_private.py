@@ -46,6 +46,10 @@ class PrivateTorch:
         # it, PyTorch refuses the operators there; calls that are not compiled do not need it.
         key = "FuncTorchDynamicLayerFrontMode"
         self.transform_key: str | None = key if find(f"_C.DispatchKey.{key}", None) else None
+        # Without this, compiling a layer of a transformers model makes its mask dense.
+        self.compile_context: Callable[[], Any] = find(
+            "_guards.CompileContext.try_get", lambda: None
+        )
         # -1 while no tensor can have a forward-mode tangent.
         self.dual_level: Callable[[], int] = functools.partial(
             getattr, torch.autograd.forward_ad, "_current_level", 0

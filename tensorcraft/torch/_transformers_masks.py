@@ -8,8 +8,10 @@ additive, and a causal one must never be left out.
 from typing import Any
 
 import torch
-from torch._guards import CompileContext
-from torch.utils._pytree import tree_map_only
+
+from ..runtime._torch_private import PrivateTorch
+
+_private = PrivateTorch(torch)
 
 # What can be asked of a mask without its values.
 _METADATA = (
@@ -42,15 +44,20 @@ class LazyMask(torch.Tensor):  # type: ignore[misc]
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _METADATA or _is_inspected():
-            with torch._C.DisableTorchFunctionSubclass():
-                return func(*args, **(kwargs or {}))
-        args, kwargs = tree_map_only(cls, cls.dense, (args, kwargs or {}))
-        return func(*args, **kwargs)
+            return super().__torch_function__(func, (), args, kwargs)
+        return func(*_made(args), **{name: _made(x) for name, x in (kwargs or {}).items()})
+
+
+def _made(value: Any) -> Any:
+    """With each lazy mask in it replaced by its values."""
+    if type(value) in (tuple, list):
+        return type(value)(map(_made, value))
+    return value.dense() if isinstance(value, LazyMask) else value
 
 
 def _is_inspected() -> bool:
     """Whether torch.compile is reading a layer's inputs, to guard on the placeholder's strides."""
-    return not torch.compiler.is_dynamo_compiling() and CompileContext.try_get() is not None
+    return not torch.compiler.is_dynamo_compiling() and _private.compile_context() is not None
 
 
 def make_mask(**arguments: Any) -> Any:

@@ -133,6 +133,7 @@ def three_copies():
         options=NoOptions,
         infer=lambda request: [Result(request.arrays["x"].shape, request.arrays["x"].dtype)] * 3,
         plan=plan,
+        samples=list,
     )
     OPERATORS[op.name] = Operators(op)
     yield op

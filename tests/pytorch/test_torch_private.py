@@ -31,6 +31,7 @@ HIDDEN = [
     "autograd.forward_ad._current_level",
     "Tensor._is_zerotensor",
     "_C._current_graph_task_id",
+    "_guards.CompileContext.try_get",
 ]
 
 

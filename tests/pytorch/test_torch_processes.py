@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import os
 
 import pytest
 import torch
@@ -23,7 +24,8 @@ def work(rank, model, batches, device, folder):
         parallel = nn.parallel.DistributedDataParallel(model)
         parallel(batches[rank].to(device)).pow(3).mean().backward()
     torch.save([p.grad.cpu() for p in model.parameters()], folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # gloo's destructor can deadlock with its own thread
 
 
 def test_each_worker_gets_the_whole_batchs_gradient(backend, tmp_path, monkeypatch):

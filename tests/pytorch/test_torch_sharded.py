@@ -3,6 +3,7 @@
 import copy
 import datetime
 import faulthandler
+import os
 import traceback
 
 import pytest
@@ -221,7 +222,7 @@ def work(rank, folder):
             traceback.print_exc()  # the processes may now be out of step, and abort
     torch.save(failures, folder / f"{rank}.pt")
     dist.barrier()
-    dist.destroy_process_group()
+    os._exit(0)  # gloo's destructor can deadlock with its own thread
 
 
 @pytest.fixture(scope="module")

@@ -100,10 +100,11 @@ def test_arrays_that_would_be_misread_are_refused(backend):
         (unaligned, ValueError, "not aligned"),
         (torch.complex(x, x).conj().imag, ValueError, "resolve_neg"),
         (x.to_sparse(), TypeError, "not a dense"),
-        (x.to("meta"), ValueError, "is on meta"),
     ]:
         with pytest.raises(error, match=message):
             tc.gemm(bad, bad)
+    with pytest.raises(ValueError, match="is on meta"):
+        tc.gemm(x, x.to("meta"))
 
 
 def test_libraries_do_not_mix(backend):

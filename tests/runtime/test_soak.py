@@ -23,7 +23,7 @@ from support.arrays import assert_close
 from support.convolutions import channels_last
 
 import tensorcraft as tc
-from tensorcraft.core import _call
+from tensorcraft.core import _buckets, _call, _select, _structs
 from tensorcraft.core._prepared import Prepared
 from tensorcraft.runtime._settings import current_settings
 
@@ -228,6 +228,10 @@ def memory(backend, calls):
     assert len(current_settings().prepared) == _call._MAX_PREPARED
     current_settings().prepared.clear()
     current_settings().shortcuts.clear()
+    # These are bounded too, but fill more slowly than a run lasts.
+    current_settings().replays.clear()
+    for cache in _select._table, _structs._magic, _buckets.bucket:
+        cache.cache_clear()
     sys._clear_type_cache()  # it keeps a few thousand attribute names alive
     gc.collect()
     figures["Python blocks"] = sys.getallocatedblocks(), 200 + calls // 50

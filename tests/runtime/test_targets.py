@@ -17,6 +17,7 @@ RELEASES = {
     (12, 8): [*UP_TO_HOPPER, 100, 101, 120],
     (13, 0): [75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121],
 }
+COUNTS = "cuDriverGetVersion", "cuDeviceGetCount"
 
 
 @pytest.fixture
@@ -28,7 +29,7 @@ def pretend(monkeypatch):
         facts = {"COMPUTE_CAPABILITY_MAJOR": major, "COMPUTE_CAPABILITY_MINOR": minor}
         for module in _cuda, _driver:
             monkeypatch.setattr(module, "attribute", lambda _, name: facts.get(name, 65536))
-        for name in "cuInit", "cuDevicePrimaryCtxRetain", "cuCtxGetDevice":
+        for name in "cuInit", "cuDevicePrimaryCtxRetain", "cuCtxGetDevice", *COUNTS:
             monkeypatch.setattr(_cuda.driver, name, lambda *_: (0, 0))
         monkeypatch.setattr(_driver, "name_and_memory", lambda _: ("Mock", 2**30))
         for module in _setup, _info:

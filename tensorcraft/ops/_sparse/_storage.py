@@ -1,11 +1,11 @@
 """A sparse matrix as three arrays, whichever library made it."""
 
 import functools
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ...runtime import _dtypes as dt
+from ...runtime._imported import imported
 from ...runtime._operand import Operand
 
 # Each format's arrays, as errors name them.
@@ -32,7 +32,7 @@ def storage_of(a: Any) -> Storage:
 def _reader(kind: type) -> Callable[[Any], Storage]:
     if kind is Storage:  # the samples' matrices
         return lambda a: a
-    torch = sys.modules.get("torch")
+    torch = imported.torch
     if torch is not None and issubclass(kind, torch.Tensor):
         return functools.partial(_read_torch, torch)
     packages = ("scipy.sparse", "cupyx.scipy.sparse")
