@@ -105,6 +105,8 @@ def test_tensorcraft_check(project):
 def test_it_passes_the_linters(project):
     (header,) = (project / name for name in FILES if name.endswith(".cuh"))
     formatter = Path(sys.executable).with_name("clang-format")
+    if not formatter.exists():
+        pytest.skip("needs the linters of the dev extra")
     style = f"--style=file:{ROOT / '.clang-format'}"
     subprocess.run([formatter, style, "--dry-run", "-Werror", header], check=True)
     options = ["--config", ROOT / "pyproject.toml", "--no-cache", "tensorcraft/ops/_scan"]

@@ -131,6 +131,7 @@ class _Trace:
     def __init__(self, replays: Replays[Any]) -> None:
         self._values, self._slots = replays.values, replays.slots
         self._pending: dict[int, _Step] = {}  # a step is taken only once its value is needed
+        self._trees: dict[int, tuple[Any, Any]] = {}
         self._made: dict[int, Size] = {}
         self.known: dict[int, Any] = {}  # by slot: the answers that the path has fixed
         self.path: list[tuple[Sequence[_Step], int, Hashable]] = []
@@ -150,6 +151,11 @@ class _Trace:
         """A Size that stands for a whole tuple, or the value itself if there is none in it."""
         if not isinstance(value, tuple):
             return self.plain(value)
+        if id(value) not in self._trees:  # one object stays one, and is built once
+            self._trees[id(value)] = value, self._new_tree(value)
+        return self.plain(self._trees[id(value)][1])
+
+    def _new_tree(self, value: tuple[Any, ...]) -> Any:
         items = [self.tree(item) for item in value]
         plain = tuple.__new__(type(value), map(_value, items))
         if not any(type(item) is Size for item in items):

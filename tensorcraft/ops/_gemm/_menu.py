@@ -17,8 +17,8 @@ _CANNOT = 1e3
 
 
 def row_bucket(rows: int) -> int:
-    """Tiles are 16 wide or more for a few rows, and otherwise 64 high."""
-    return bucket(round_up(rows, 16 if rows <= 64 else 64))
+    """As fine as the tiles that suit so many rows, since one tile too many can cost a wave."""
+    return round_up(rows, 16 if rows <= 64 else 64 if rows <= 1024 else 128)
 
 
 class _Kernel(NamedTuple):
