@@ -3,6 +3,7 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from tensorcraft.core import _select
 from tensorcraft.core._planning import Planner
 from tensorcraft.core._rehearsal import rehearsing
 from tensorcraft.ops._gemm import _planner
+from tensorcraft.ops._gemm._menu import row_bucket
 from tensorcraft.runtime._settings import Settings
 from tensorcraft.runtime._sizes import Replays
 
@@ -141,6 +143,19 @@ def test_one_weight_needs_at_most_eight_kernels(arch, n, k):
         for rows in (*range(1, 130), *range(130, 8193, 29)):
             tc.linear(x[:rows], weight, bias)
     assert 2 <= len({launch.kernel for plan in plans for launch in plan.launches}) <= 8
+
+
+@pytest.mark.parametrize(("n", "k"), [(1280, 5120), (768, 3072), (2560, 2560)])
+def test_no_number_of_rows_is_estimated_to_lose_a_fifth_by_sharing_kernels(n, k):
+    x, weight = blank((64, k), bfloat16), blank((n, k), bfloat16)
+    with mock.patch.object(_planner, "_menu", wraps=_planner._menu) as menu:
+        _select._table.cache_clear()
+        plan_of("sm_90", tc.linear, x, weight)
+    product, device = menu.call_args.args
+    for rows in {row_bucket(rows) for rows in range(1, 8193)}:
+        asked = product.with_rows(rows), device, "auto", None
+        shared, own = _planner.Product.quickest_in_bucket(*asked), _planner.Product.quickest(*asked)
+        assert shared.microseconds < 1.25 * own.microseconds, rows
 
 
 @pytest.mark.parametrize("name", ["linear", "attention", "conv2d"])

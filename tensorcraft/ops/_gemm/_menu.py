@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...core._buckets import bucket
-from ...core._builder import round_up
+from ...core._builder import ceil_div, round_up
 from ...core._select import Choice
 from ...runtime._arch import Device
 from ._rung import Tiling
 
 MOST_ROWS = 8192
 _MOST_KERNELS = 8  # with the one that adds up a split K
-_SAMPLED_ROWS = (16, 32, 48, *sorted({bucket(n, 3) for n in range(64, MOST_ROWS + 1, 64)}))
 _NEARLY_BEST = 1.03
 _CANNOT = 1e3
 
@@ -21,37 +22,48 @@ def row_bucket(rows: int) -> int:
     return round_up(rows, 16 if rows <= 64 else 64 if rows <= 1024 else 128)
 
 
+_ROWS = sorted({row_bucket(rows) for rows in range(16, MOST_ROWS + 1, 16)})
+# Estimating every tiling for every bucket would triple the time. Four in each doubling get that.
+_SAMPLED_ROWS = [rows for rows in _ROWS if rows == bucket(rows, 3)]
+# Each doubling of the rows counts alike, however many buckets it has.
+_SHARES = np.minimum(1, 4 * np.diff(_ROWS, prepend=0) / _ROWS)
+
+
 class _Kernel(NamedTuple):
     variant: Any
     tiling: Tiling  # any split_k above 1 is 2, as the number of parts is only a parameter
 
 
+class _Use(NamedTuple):
+    slowdown: float  # the estimated time, as a multiple of the best kernel's
+    tiling: Tiling
+
+
 class Menu:
     def __init__(self, product: Any, device: Device) -> None:
         self._device = device
-        samples = [_by_kernel(product.with_rows(rows), device) for rows in _SAMPLED_ROWS]
+        uses = _uses(product, device)
         # A kernel that is second best at many sizes may serve better than the best at one.
+        nearly_best = (x for row in uses for x, use in row.items() if use.slowdown < _NEARLY_BEST)
         slowdowns = {
-            kernel: [sample[kernel][0] if kernel in sample else _CANNOT for sample in samples]
-            for sample in samples
-            for kernel, (slowdown, _) in sample.items()
-            if slowdown < _NEARLY_BEST
+            kernel: [row[kernel].slowdown if kernel in row else _CANNOT for row in uses]
+            for kernel in dict.fromkeys(nearly_best)
         }
         kept = _fewest(slowdowns)
-        chosen = [min(kept, key=lambda kernel: slowdowns[kernel][i]) for i in range(len(samples))]
+        chosen = [min(kept, key=lambda kernel: slowdowns[kernel][i]) for i in range(len(uses))]
         served: dict[_Kernel, list[Tiling]] = {}
-        for kernel, sample in zip(chosen, samples):
-            if kernel in sample:
-                served.setdefault(kernel, []).append(sample[kernel][1])
+        for kernel, row in zip(chosen, uses):
+            if kernel in row:
+                served.setdefault(kernel, []).append(row[kernel].tiling)
         self._kernels = {kernel: _streaming_as_all(kernel, uses) for kernel, uses in served.items()}
-        self._at_samples = {
+        self._settled = {
             rows: self._kernels[kernel]
-            for rows, kernel in zip(_SAMPLED_ROWS, chosen)
-            if slowdowns[kernel][_SAMPLED_ROWS.index(rows)] < _NEARLY_BEST
+            for i, (rows, kernel) in enumerate(zip(_ROWS, chosen))
+            if rows in _SAMPLED_ROWS and slowdowns[kernel][i] < _NEARLY_BEST
         }
 
     def quickest(self, product: Any) -> Choice:
-        known = self._at_samples.get(product.problem.m)
+        known = self._settled.get(product.problem.m)
         choices = [
             choice
             for variant, tiling in ([known] if known else self._kernels.values())
@@ -60,37 +72,60 @@ class Menu:
         return product.best_of(choices or product.choices(self._device, "auto", None))  # type: ignore[no-any-return]
 
 
+def _uses(product: Any, device: Device) -> list[dict[_Kernel, _Use]]:
+    """For each bucket. Between samples, a time is the next sample's in proportion to the waves."""
+    sampled = {rows: _by_kernel(product.with_rows(rows), device) for rows in _SAMPLED_ROWS}
+
+    def waves(tiling: Tiling, rows: int) -> int:
+        down = ceil_div(rows, tiling.block_m * tiling.cluster_m)
+        across = ceil_div(product.problem.n, tiling.block_n * tiling.cluster_n)
+        return ceil_div(down * across * tiling.split_k * tiling.cluster, device.sm_count)
+
+    def between(rows: int) -> dict[_Kernel, _Use]:
+        above = bucket(rows, 3)
+        scaled = {
+            kernel: (slowdown * waves(tiling, rows) / waves(tiling, above), tiling)
+            for kernel, (slowdown, tiling) in sampled[above].items()
+        }
+        least = min(time for time, _ in scaled.values())
+        return {kernel: _Use(time / least, tiling) for kernel, (time, tiling) in scaled.items()}
+
+    return [sampled.get(rows) or between(rows) for rows in _ROWS]
+
+
 def _streaming_as_all(kernel: _Kernel, uses: Sequence[Tiling]) -> _Kernel:
     """Whether an operand streams is compiled in, so it must suit every size that it serves."""
     a, b = all(x.streams_a for x in uses), all(x.streams_b for x in uses)
     return kernel._replace(tiling=kernel.tiling._replace(streams_a=a, streams_b=b))
 
 
-def _by_kernel(product: Any, device: Device) -> dict[_Kernel, tuple[float, Tiling]]:
-    """Each one's best tiling, with its estimated time as a multiple of the best kernel's."""
+def _by_kernel(product: Any, device: Device) -> dict[_Kernel, _Use]:
+    """Each one's best tiling."""
     choices = product.choices(device, "auto", None)
     best = product.best_of(choices)
     limit = max(product.workspace_limit, best.workspace_bytes)
-    found: dict[_Kernel, tuple[float, Tiling]] = {}
+    found: dict[_Kernel, _Use] = {}
     for variant, tiling, microseconds, workspace, _ in sorted(choices, key=lambda x: x[2]):
         if workspace <= limit:
             plain = tiling._replace(
                 split_k=min(tiling.split_k, 2), streams_a=False, streams_b=False
             )
-            found.setdefault(_Kernel(variant, plain), (microseconds / best.microseconds, tiling))
+            found.setdefault(
+                _Kernel(variant, plain), _Use(microseconds / best.microseconds, tiling)
+            )
     return found
 
 
 def _fewest(slowdowns: dict[_Kernel, list[float]]) -> list[_Kernel]:
     """Drops the kernel that is missed least until few enough are left, and then tries exchanges."""
     kernels, rows = list(slowdowns), list(slowdowns.values())
+    penalties = np.array(rows) ** 16  # so steep that one cliff outweighs many small losses
 
     def fits(menu: Sequence[int]) -> bool:
         return len(menu) + any(kernels[i].tiling.split_k > 1 for i in menu) <= _MOST_KERNELS
 
     def loss(menu: Iterable[int]) -> float:
-        best = map(min, *(rows[i] for i in menu), [_CANNOT] * len(_SAMPLED_ROWS))
-        return float(sum(slowdown**8 for slowdown in best))
+        return float(_SHARES @ penalties[list(menu)].min(axis=0))
 
     def without_one(menu: list[int]) -> list[list[int]]:
         return [[i for i in menu if i != other] for other in menu if other not in ends]
