@@ -15,9 +15,17 @@ struct Index {
   u32 x, y, z;
 };
 
-// Those of the running thread.
+// Those of the running thread. To that thread they are constants, whose reads need no watching.
+#if TC_WATCHED
+extern const Index threadIdx, blockIdx, blockDim, gridDim;
+extern const int lane;
+#else
 extern Index threadIdx, blockIdx, blockDim, gridDim;
 extern int lane;
+#endif
+
+// An odd number of pages, so that the tops of the stacks fall in different sets of the TLB.
+constexpr u64 kStackBytes = 65 * 4096;
 
 // A line of a kernel. As a default argument, here() is the line of the call.
 struct Site {
@@ -44,6 +52,20 @@ inline void require(bool available, const char* instruction, Site site) {
   if (!available) refuse(instruction, site);
 }
 
+// watch.cpp. `code` is where the call returns to; if null, this call's own return address.
+void watch_read(const void* address, u64 bytes, const void* code);
+void watch_write(const void* address, u64 bytes, const void* code);
+void watch_volatile_read(const void* address, u64 bytes, const void* code);
+void watch_volatile_write(const void* address, u64 bytes, const void* code);
+void* watch_copy(void* to, const void* from, u64 bytes, const void* code);
+void* watch_fill(void* to, int byte, u64 bytes, const void* code);
+void begin_atomic(void* old, const void* address, u64 bytes);
+void end_atomic(void* address, const void* value, u64 bytes, bool compares);
+int print(const char* format, __builtin_va_list values);
+
+// order.cpp
+void fence(bool whole_grid);
+
 // shared.cpp
 void* dynamic_shared(u64 bytes, Site site);
 u32 shared_address(const void* pointer, Site site);
@@ -54,7 +76,7 @@ struct Tally {
 };
 Tally sync_block(bool vote, Site site);
 void named_barrier(int id, int threads, bool wait, Site site);
-void sync_cluster(Site site);
+void sync_cluster(Site site, bool orders_memory = true);
 u32 cluster_rank();
 
 // lanes.cpp

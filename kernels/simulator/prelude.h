@@ -7,3 +7,4 @@
 #include "cuda/math.h"
 #include "cuda/threads.h"
 #include "entry.h"
+#include "watched.h"

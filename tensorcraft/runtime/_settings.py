@@ -5,15 +5,22 @@ import contextvars
 import copy
 import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._arch import DEVICES, CudaArch, parse_arch
 from ._setup import require_gpu
 from ._tuning_file import TuningFile
 
-_VARIABLES = ("TENSORCRAFT_SIMULATE", "TENSORCRAFT_ARCH", "TENSORCRAFT_DEBUG", "TENSORCRAFT_TUNING")
-# The simulated architecture, or settings that replace the environment's.
-_override: "contextvars.ContextVar[CudaArch | Settings | None]" = contextvars.ContextVar(
+_VARIABLES = ("TENSORCRAFT_SIMULATE", "TENSORCRAFT_ARCH", "TENSORCRAFT_DEBUG", "TENSORCRAFT_TUNING", "TENSORCRAFT_RACES")
+
+
+class _Simulation(NamedTuple):
+    arch: CudaArch
+    races: bool | None
+
+
+# What tc.simulate was told, or settings that replace the environment's.
+_override: "contextvars.ContextVar[_Simulation | Settings | None]" = contextvars.ContextVar(
     "tensorcraft_override", default=None
 )
 
@@ -21,11 +28,11 @@ _override: "contextvars.ContextVar[CudaArch | Settings | None]" = contextvars.Co
 class Settings:
     """One combination of the settings, with its executors."""
 
-    def __init__(self, simulated: CudaArch | None) -> None:
+    def __init__(self, simulated: CudaArch | None, races: bool | None = None) -> None:
         self.simulated = simulated or _arch_variable("TENSORCRAFT_SIMULATE")
         self.arch = _arch_variable("TENSORCRAFT_ARCH")
-        debug = os.environ.get("TENSORCRAFT_DEBUG", "").strip().lower()
-        self.debug = debug not in ("", "0", "false", "no", "off")
+        self.debug = _switch_variable("TENSORCRAFT_DEBUG")
+        self.races = _switch_variable("TENSORCRAFT_RACES") if races is None else races
         self._tuning_place = os.environ.get("TENSORCRAFT_TUNING", "").strip()
         self._tuning_files: dict[int, TuningFile] = {}
         self._executors: dict[int, Any] = {}
@@ -71,11 +78,15 @@ class Settings:
         if self.simulated:
             from ._simulator import SimulatorExecutor
 
-            return SimulatorExecutor(DEVICES[self.simulated])
+            return SimulatorExecutor(DEVICES[self.simulated], races=self.races)
         require_gpu()
         from ._cuda import CudaExecutor
 
         return CudaExecutor(index, self.arch, self.debug)
+
+
+def _switch_variable(name: str) -> bool:
+    return os.environ.get(name, "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
 def _arch_variable(name: str) -> CudaArch | None:
@@ -87,22 +98,22 @@ def _arch_variable(name: str) -> CudaArch | None:
 # would cost an eighth of a small call's host time; the dict behind it costs next to nothing.
 if hasattr(os.environ, "_data"):
     _read = os.environ._data.get
-    _SIMULATE, _ARCH, _DEBUG, _TUNING = map(os.environ.encodekey, _VARIABLES)
+    _SIMULATE, _ARCH, _DEBUG, _TUNING, _RACES = map(os.environ.encodekey, _VARIABLES)
 else:
     _read = os.environ.get
-    _SIMULATE, _ARCH, _DEBUG, _TUNING = _VARIABLES
+    _SIMULATE, _ARCH, _DEBUG, _TUNING, _RACES = _VARIABLES
 _known: dict[tuple[Any, ...], Settings] = {}
 
 
 def current_settings() -> Settings:
-    key = (_override.get(), _read(_SIMULATE), _read(_ARCH), _read(_DEBUG), _read(_TUNING))
+    key = (_override.get(), _read(_SIMULATE), _read(_ARCH), _read(_DEBUG), _read(_TUNING), _read(_RACES))
     try:
         return _known[key]
     except KeyError:
         override = key[0]
     if isinstance(override, Settings):
         return override
-    return _known.setdefault(key, Settings(override))
+    return _known.setdefault(key, Settings(*override) if override else Settings(None))
 
 
 def reread_tuning_files() -> None:
@@ -112,7 +123,7 @@ def reread_tuning_files() -> None:
 
 
 @contextlib.contextmanager
-def using(override: CudaArch | Settings) -> Iterator[None]:
+def using(override: _Simulation | Settings) -> Iterator[None]:
     token = _override.set(override)
     try:
         yield
@@ -121,10 +132,13 @@ def using(override: CudaArch | Settings) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def simulate(arch: str | int = "sm_90") -> Iterator[None]:
+def simulate(arch: str | int = "sm_90", *, races: bool | None = None) -> Iterator[None]:
     """Runs this thread's calls inside the block on the CPU simulator, planned for `arch`.
 
-    The simulator takes NumPy arrays and CPU tensors, and needs a C++ compiler.
+    The simulator takes NumPy arrays and CPU tensors, and needs a C++ compiler. With `races`, a
+    data race in a kernel raises CudaError; by default, TENSORCRAFT_RACES decides.
     """
-    with using(parse_arch(arch, "the simulated architecture")):
+    if races not in (None, False, True):
+        raise TypeError(f"races is {races!r}; pass True or False")
+    with using(_Simulation(parse_arch(arch, "the simulated architecture"), races)):
         yield

@@ -10,9 +10,16 @@ from tensorcraft.runtime._arch import DEVICES, CudaArch
 from tensorcraft.runtime._dtypes import as_dtype
 from tensorcraft.runtime._operand import Operand
 from tensorcraft.runtime._plan import Address, Launch, Plan
+from tensorcraft.runtime._settings import Settings, using
 from tensorcraft.runtime._simulator import Arrangement, SimulatorExecutor
 
 ARRANGEMENTS = [Arrangement(order, guard) for order in (False, True) for guard in (False, True)]
+
+
+def arranged(arrangement, races=False):
+    """Like tc.simulate("sm_90"), with one arrangement for every call."""
+    executor = SimulatorExecutor(DEVICES[CudaArch.SM_90], arrangement, races)
+    return using(Settings(CudaArch.SM_90).changed(executor=lambda index: executor))
 
 
 def kernel(file, name=None, **values):
@@ -41,10 +48,10 @@ class Call:
     cluster: int = 1
     scratch_bytes: tuple = ()
 
-    def simulate(self, arrangement=None, arch=CudaArch.SM_90):
+    def simulate(self, arrangement=None, arch=CudaArch.SM_90, races=False):
         """Writes into `results`, and returns them."""
         pointers = [array.ctypes.data for array in (*self.inputs, *self.results)]
-        self._run(SimulatorExecutor(DEVICES[arch], arrangement), pointers)
+        self._run(SimulatorExecutor(DEVICES[arch], arrangement, races), pointers)
         return self.results
 
     def run_on_gpu(self):

@@ -1,6 +1,8 @@
 // Integer intrinsics, and loads with a cache hint.
 #pragma once
 
+#include "cuda/keywords.h"
+
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
@@ -30,14 +32,14 @@ inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
 }
 
 template <class T>
-T __ldg(const T* source) {
+TC_IN_CALLER T __ldg(const T* source) {
   return *source;
 }
 template <class T>
-T __ldcg(const T* source) {
+TC_IN_CALLER T __ldcg(const T* source) {
   return *source;
 }
 template <class T>
-T __ldcs(const T* source) {
+TC_IN_CALLER T __ldcs(const T* source) {
   return *source;
 }

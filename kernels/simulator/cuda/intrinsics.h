@@ -62,14 +62,14 @@ inline unsigned __brev(unsigned x) {
 }
 
 template <class Type>
-void __stcg(Type* target, Type value) {
+TC_IN_CALLER void __stcg(Type* target, Type value) {
   *target = value;
 }
 template <class Type>
-void __stcs(Type* target, Type value) {
+TC_IN_CALLER void __stcs(Type* target, Type value) {
   *target = value;
 }
-inline void __threadfence_system() {}
+inline void __threadfence_system() { __threadfence(); }
 #define atomicAdd_block atomicAdd
 #define atomicAdd_system atomicAdd
 

@@ -20,9 +20,9 @@ inline int __syncthreads_count(int vote, TC_SITE) { return tc::sim::sync_block(v
 inline int __syncthreads_or(int vote, TC_SITE) { return __syncthreads_count(vote, site) != 0; }
 inline int __syncthreads_and(int vote, TC_SITE) { return !__syncthreads_or(!vote, site); }
 
-// One thread runs at a time, so memory is always in order.
-inline void __threadfence() {}
-inline void __threadfence_block() {}
+// One thread runs at a time, so memory is always in order. Only the race check heeds these.
+inline void __threadfence() { tc::sim::fence(true); }
+inline void __threadfence_block() { tc::sim::fence(false); }
 
 inline void __syncwarp(unsigned mask = ~0u, TC_SITE) { tc::sim::sync_warp(mask, site); }
 

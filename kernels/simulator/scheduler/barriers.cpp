@@ -1,5 +1,5 @@
 // Block barriers, which count whole warps as the hardware's do, and the cluster's.
-#include "state.h"
+#include "watch.h"
 
 namespace tc::sim {
 namespace {
@@ -23,6 +23,9 @@ void arrive_at_barrier(Warp& warp, u32 lanes) {
     barrier.tally.yes += own.vote;
     ++barrier.tally.all;
   });
+  if (launch.races && arrival.warps) {
+    order_arrival(warp.block->meetings[arrival.id], warp.threads[first_lane(lanes)]);
+  }
   if (arrival.waits) {
     barrier.waiting_warps |= 1u << warp.number;
     warp.runnable &= ~lanes;
@@ -38,6 +41,11 @@ constexpr Collective kNamedBarrier{"a named barrier", arrive_at_barrier};
 void open_if_complete(Block& block, Barrier& barrier) {
   const int expected = barrier.expected_warps ? barrier.expected_warps : block.alive_warps;
   if (barrier.arrived_warps < expected) return;
+  if (launch.races && barrier.expected_warps) {
+    order_departure(block.meetings[&barrier - block.barriers], block, barrier.waiting_warps);
+  } else if (launch.races) {
+    order_block(block);
+  }
   for_each_bit(barrier.waiting_warps, [&](int i) {
     block.warps[i].runnable = block.warps[i].alive;
     block.warps[i].tally = barrier.tally;
@@ -63,12 +71,14 @@ void named_barrier(int id, int threads, bool wait, Site site) {
 bool open_cluster_barrier_if_complete() {
   if (cluster.threads_at_barrier < cluster.alive_threads) return false;
   cluster.threads_at_barrier = 0;
+  if (launch.races && cluster.barrier_orders_memory) order_cluster();
   for (Warp& warp : cluster.warps) warp.runnable = warp.alive;
   return true;
 }
 
 // Even the last to come waits, so that afterwards one block gets wholly ahead of the others.
-void sync_cluster(Site site) {
+void sync_cluster(Site site, bool orders_memory) {
+  cluster.barrier_orders_memory = orders_memory;
   ++cluster.threads_at_barrier;
   suspend("cluster_sync", site);
 }

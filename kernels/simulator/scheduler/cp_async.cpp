@@ -1,5 +1,5 @@
 // cp.async. Its target is NaN from the issue until the wait that covers it.
-#include "state.h"
+#include "watch.h"
 
 namespace tc::sim {
 
@@ -9,7 +9,9 @@ void cp_async(void* target, const void* source, int source_bytes, Site site) {
   }
   check_shared(target, 16, 16, "the target of cp.async", site);
   check_alignment(uintptr_t(source), 16, "the source of cp.async", site);
-  AsyncCopy copy{static_cast<u8*>(target), {}};
+  AsyncCopy copy{static_cast<u8*>(target), {}, site};
+  if (launch.watched) watch_access(source, source_bytes, Kind::kRead, site);
+  if (launch.races) watch_copy_target(running_block(), target, 16, start_copy(observer.agent, site));
   if (source_bytes) memcpy(copy.bytes, source, source_bytes);
   memset(target, kPoison, 16);
   running->copies.push(copy);
@@ -21,6 +23,9 @@ void cp_async_wait(int pending) {
   auto& copies = running->copies;
   const size_t count = copies.due(pending);
   for (size_t i = 0; i < count; ++i) memcpy(copies[i].target, copies[i].bytes, 16);
+  for (size_t i = 0; launch.races && i < count; ++i) {
+    land_copy(running_block(), copies[i].target, 16, start_copy(observer.agent, copies[i].site));
+  }
   copies.pop(count);
 }
 

@@ -6,7 +6,7 @@
 #include <cstdarg>
 #include <cstdio>
 
-#include "state.h"
+#include "watch.h"
 
 namespace tc::sim {
 namespace {
@@ -16,6 +16,7 @@ struct sigaction earlier_actions[NSIG];
 pthread_t launching_thread;
 sigjmp_buf launch_exit;
 Report* current_report;
+std::vector<Site> absent_lane_sites;
 
 void append_list(const char* format, va_list values) {
   char* text = current_report->text;
@@ -45,8 +46,8 @@ void on_signal(int number, siginfo_t* info, void*) {
   if (number == SIGILL || number == SIGTRAP) fault(kIllegalInstruction, {}, "illegal instruction");
   if (is_near_shared_memory(info->si_addr))
     fault(kIllegalAddress, {}, "access outside shared memory");
-  current_report->address = reinterpret_cast<uintptr_t>(info->si_addr);
-  fault(kIllegalAddress, {}, "illegal memory access");
+  blame_address(info->si_addr);
+  fault(kIllegalAddress, site_of_stray_access(info->si_addr), "illegal memory access");
 }
 
 bool is_alive(const Thread& thread) { return thread.warp->alive >> thread.lane & 1; }
@@ -61,6 +62,7 @@ bool wait_together(const Thread& a, const Thread& b) {
 // Handlers are ours only during the launch, so Python's faulthandler keeps working around it.
 void run_catching_faults(void (*body)(), Report& report) {
   current_report = &report;
+  absent_lane_sites.clear();
   launching_thread = pthread_self();
 
   // A fiber that overflows its stack has none left for a handler.
@@ -94,6 +96,23 @@ void fault(const char* error, Site site, const char* format, ...) {
     append_thread(*running);
   }
   end_launch();
+}
+
+void blame_address(const void* address) { current_report->address = uintptr_t(address); }
+
+// Once for each line.
+void note_absent_lane(const Thread& thread, int source_lane) {
+  const Site site = thread.site;
+  for (const Site& seen : absent_lane_sites) {
+    if (seen.line == site.line && seen.file == site.file) return;
+  }
+  absent_lane_sites.push_back(site);
+  char* text = current_report->absent_lanes;
+  const size_t used = strlen(text);
+  const Index b = thread.warp->block->index, t = thread.index;
+  snprintf(text + used, sizeof(Report::absent_lanes) - used,
+           "from lane %d at %s:%d, in block (%u, %u, %u), thread (%u, %u, %u)\n", source_lane,
+           site.file, site.line, b.x, b.y, b.z, t.x, t.y, t.z);
 }
 
 // Lists each line that threads wait at, once for each block.

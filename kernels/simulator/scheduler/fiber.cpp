@@ -71,8 +71,6 @@ struct Fiber {
 
 namespace {
 
-// An odd number of pages, so that the tops of the stacks fall in different sets of the TLB.
-constexpr size_t kStackBytes = 65 * 4096;
 std::vector<Fiber*> all_fibers;
 size_t fibers_in_use;
 

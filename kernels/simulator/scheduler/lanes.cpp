@@ -1,5 +1,5 @@
 // What the lanes of a warp exchange: shuffles, votes, ldmatrix and stmatrix.
-#include "state.h"
+#include "watch.h"
 
 namespace tc::sim {
 namespace {
@@ -13,9 +13,12 @@ struct Exchange {
 void execute_shuffle(Warp& warp, u32 lanes) {
   for_each_bit(lanes, [&](int i) {
     Exchange& own = warp.operands<Exchange>(i);
-    // What an absent lane gives is undefined, so it is NaN.
-    const bool present = lanes >> own.source_lane & 1;
-    own.result = present ? warp.operands<Exchange>(own.source_lane).value : ~0ull;
+    if (lanes >> own.source_lane & 1) {
+      own.result = warp.operands<Exchange>(own.source_lane).value;
+    } else {  // undefined
+      own.result = launch.absent_byte * 0x0101'0101'0101'0101ull;
+      if (launch.watched) note_absent_lane(warp.threads[i], own.source_lane);
+    }
   });
 }
 
@@ -30,8 +33,15 @@ struct MatrixRows {
   u32* registers;
 };
 
+void watch_rows(const Warp& warp, Kind kind) {
+  for (int i = 0; i < kLanes; ++i) {
+    watch_lane(warp.threads[i], warp.operands<MatrixRows>(i).row, 16, kind);
+  }
+}
+
 template <bool kTranspose>
 void execute_ldmatrix(Warp& warp, u32) {
+  if (launch.watched) watch_rows(warp, Kind::kRead);
   for (int matrix = 0; matrix < 4; ++matrix) {
     const u16* rows[8];
     for (int r = 0; r < 8; ++r) rows[r] = warp.operands<MatrixRows>(8 * matrix + r).row;
@@ -45,6 +55,7 @@ void execute_ldmatrix(Warp& warp, u32) {
 
 template <bool kTranspose>
 void execute_stmatrix(Warp& warp, u32) {
+  if (launch.watched) watch_rows(warp, Kind::kMatrixWrite);
   for (int matrix = 0; matrix < 4; ++matrix) {
     for (int i = 0; i < kLanes; ++i) {
       for (int half = 0; half < 2; ++half) {

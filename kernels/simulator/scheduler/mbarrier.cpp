@@ -1,6 +1,6 @@
 // Barriers that count arrivals and bytes. Their state is in their own 8 bytes of shared memory, so
 // one that was never initialized, or has been overwritten, is noticed.
-#include "state.h"
+#include "watch.h"
 
 namespace tc::sim {
 namespace {
@@ -28,12 +28,14 @@ Thread* end_phase_if_complete(Block& block, u32 address, Mbarrier& barrier) {
   if (barrier.missing_arrivals || barrier.missing_bytes) return nullptr;
   barrier.parity ^= 1;
   barrier.missing_arrivals = barrier.arrivals;
+  if (launch.races) order_mbarrier_phase(block, address);
   Thread* woken = nullptr;
   size_t kept = 0;
   for (const MbarrierWaiter waiter : block.waiters) {
     if (waiter.address == address) {
       woken = waiter.thread;
       wake(*woken);
+      if (launch.races) order_mbarrier_wait(block, address, *woken);
     } else {
       block.waiters[kept++] = waiter;
     }
@@ -66,6 +68,7 @@ void mbarrier_arrive(void* pointer, u32 rank, u32 expected_bytes, Site site) {
   }
   barrier.missing_bytes += i64(expected_bytes);
   --barrier.missing_arrivals;
+  if (launch.races) order_mbarrier_arrival(block, address);
   // The waiter acts at once, which shows an arrival that was made too early.
   if (Thread* woken = end_phase_if_complete(block, address, barrier)) give_way_to(*woken);
 }
@@ -74,7 +77,10 @@ void mbarrier_wait(void* pointer, u32 parity, Site site) {
   if (parity > 1) fault(kIllegalInstruction, site, "a parity is 0 or 1, not %u", parity);
   Block& block = running_block();
   const u32 address = shared_address(pointer, site);
-  if (mbarrier_at(block, address, site).parity != parity) return;
+  if (mbarrier_at(block, address, site).parity != parity) {
+ if (launch.races) order_mbarrier_wait(block, address, *running);
+ return;
+}
   block.waiters.push_back({address, running});
   suspend("mbarrier_wait", site);
 }
@@ -82,8 +88,16 @@ void mbarrier_wait(void* pointer, u32 parity, Site site) {
 void send_word(void* target, u32 word, void* barrier, u32 rank, Site site) {
   check_shared(target, sizeof(word), sizeof(word), "the target of st.async", site);
   Block& peer = peer_block(rank, site);
-  memcpy(shared_bytes(peer, shared_address(target, site), sizeof(word), site), &word, sizeof(word));
-  mbarrier_count_bytes(peer, shared_address(barrier, site), sizeof(word), site);
+  u8* remote = shared_bytes(peer, shared_address(target, site), sizeof(word), site);
+  const u32 address = shared_address(barrier, site);
+  if (launch.races) {
+    const Record copy = start_copy(mbarrier_agent(peer, address), site);
+    watch_copy_target(peer, remote, sizeof(word), copy);
+    land_copy(peer, remote, sizeof(word), copy);
+    order_mbarrier_arrival(peer, address);  // its completion releases, as an arrival does
+  }
+  memcpy(remote, &word, sizeof(word));
+  mbarrier_count_bytes(peer, address, sizeof(word), site);
 }
 
 void check_mbarrier(const Block& block, u32 address, Site site) {

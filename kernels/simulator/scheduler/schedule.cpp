@@ -1,6 +1,6 @@
 // Decides which thread runs. A warp keeps the CPU until none of its lanes can go on, and then the
 // first warp that can run gets it. So warps drift as far apart as their barriers allow.
-#include "state.h"
+#include "watch.h"
 
 namespace tc::sim {
 
@@ -9,55 +9,7 @@ int lane;
 
 namespace {
 
-u64 clusters_started;
 std::vector<Fiber*> idle_fibers;
-
-Index unflatten(u64 i, Index size) {
-  return {u32(i % size.x), u32(i / size.x % size.y), u32(i / size.x / size.y)};
-}
-
-int threads_per_block() { return blockDim.x * blockDim.y * blockDim.z; }
-int warps_per_block() { return (threads_per_block() + kLanes - 1) / kLanes; }
-
-void build_cluster() {
-  const int threads = threads_per_block(), warps = warps_per_block();
-  cluster.blocks.assign(launch.cluster, {});
-  cluster.warps.assign(launch.cluster * warps, {});
-  cluster.threads.assign(launch.cluster * threads, {});
-  for (u32 rank = 0; rank < launch.cluster; ++rank) {
-    Block& block = cluster.blocks[rank];
-    block.rank = rank;
-    block.warps = &cluster.warps[rank * warps];
-    place_shared_memory(block);
-    for (int i = 0; i < threads; ++i) {
-      Warp& warp = block.warps[i / kLanes];
-      Thread& thread = cluster.threads[rank * threads + i];
-      thread.index = unflatten(i, blockDim);
-      thread.lane = i % kLanes;
-      thread.warp = &warp;
-      warp.number = i / kLanes;
-      warp.block = &block;
-      warp.threads = &thread - thread.lane;
-      warp.launched |= 1u << thread.lane;
-    }
-  }
-}
-
-void start_next_cluster() {
-  const u64 count = u64(gridDim.x) * gridDim.y * gridDim.z / launch.cluster;
-  if (clusters_started == count) end_launch();
-  const u64 number = launch.reversed ? count - 1 - clusters_started : clusters_started;
-  ++clusters_started;
-  for (Block& block : cluster.blocks) {
-    block.index = unflatten(number * launch.cluster + block.rank, gridDim);
-    block.alive_warps = warps_per_block();
-    for (Barrier& barrier : block.barriers) barrier = {};
-    poison_shared_memory(block);
-  }
-  for (Warp& warp : cluster.warps) warp.alive = warp.runnable = warp.launched;
-  cluster.alive_threads = cluster.threads.size();
-  cluster.threads_at_barrier = 0;
-}
 
 Warp& choose_warp() {
   const size_t count = cluster.warps.size();
@@ -67,19 +19,22 @@ Warp& choose_warp() {
       if (warp.runnable) return warp;
     }
     if (cluster.alive_threads == 0) {
-      start_next_cluster();
-    } else if (!open_cluster_barrier_if_complete() && !land_awaited_load()) {
+      replace_finished_cluster();
+    } else if (!open_cluster_barrier_if_complete() && !land_awaited_load() &&
+ !wake_polling_threads()) {
       report_deadlock();
     }
   }
 }
 
 void choose_thread() {
+  if (launch.races) settle_suspicions();
   Warp& warp = running && running->warp->runnable ? *running->warp : choose_warp();
   lane = launch.reversed ? 31 - __builtin_clz(warp.runnable) : first_lane(warp.runnable);
   running = &warp.threads[lane];
   threadIdx = running->index;
   blockIdx = warp.block->index;
+  if (launch.races) observe_as(*running);
 }
 
 // Runs the collective that `member` has joined, if nobody else is missing.
@@ -99,6 +54,7 @@ void execute_if_gathered(const Thread& member) {
   }
   warp.gathering &= ~lanes;
   warp.runnable |= lanes;
+  if (launch.races) order_lanes(warp, lanes);
   member.collective->execute(warp, lanes);
 }
 
@@ -110,6 +66,8 @@ void retire(Thread& thread) {
   thread.copies.clear();
   thread.products.clear();
   thread.fiber = nullptr;
+  thread.polls = 0;
+  note_signal();
   Warp& warp = *thread.warp;
   warp.alive &= ~(1u << thread.lane);
   warp.runnable &= warp.alive;
@@ -158,12 +116,12 @@ void run_grid() {
   running = nullptr;
   gridDim = launch.grid;
   blockDim = launch.block;
-  clusters_started = 0;
   idle_fibers.clear();
   discard_fibers();
   discard_loads();
-  build_cluster();
-  start_next_cluster();
+  forget_polls();
+  if (launch.watched) start_watching();
+  start_first_cluster();
   run_another_thread(nullptr);
 }
 

@@ -8,13 +8,8 @@ namespace {
 
 constexpr size_t kGuardBytes = 1 << 20;
 constexpr size_t kArenaBytes = 256 << 10;
-constexpr u32 kTileAlignment = 1024;
 constexpr u32 kFirstAddress = 1024;  // as on sm_80 and later, which reserve the bytes below
-u8* arenas[kMaxCluster];
-
-u32 round_up(u32 bytes) { return (bytes + kTileAlignment - 1) / kTileAlignment * kTileAlignment; }
-
-u32 dynamic_offset() { return round_up(launch.static_bytes); }
+std::vector<u8*> arenas;
 
 u32 used_bytes() {
   return launch.dynamic_bytes ? dynamic_offset() + launch.dynamic_bytes : launch.static_bytes;
@@ -49,9 +44,9 @@ u8* map_guarded(size_t bytes) {
   return start;
 }
 
-void place_shared_memory(Block& block) {
-  u8*& arena = arenas[block.rank];
-  if (!arena) arena = map_guarded(kArenaBytes);
+void place_shared_memory(Block& block, size_t number) {
+  while (arenas.size() <= number) arenas.push_back(map_guarded(kArenaBytes));
+  u8* arena = arenas[number];
   block.shared = launch.guard_start ? arena : arena + kArenaBytes - round_up(used_bytes());
 }
 
@@ -71,7 +66,7 @@ void check_shared_margins(const Block& block) {
 bool is_near_shared_memory(const void* pointer) {
   for (const u8* arena : arenas) {
     const size_t offset = uintptr_t(pointer) - (uintptr_t(arena) - kGuardBytes);
-    if (arena && offset < kArenaBytes + 2 * kGuardBytes) return true;
+    if (offset < kArenaBytes + 2 * kGuardBytes) return true;
   }
   return false;
 }
@@ -124,7 +119,8 @@ struct ThreadLocalVariable {
 extern "C" [[gnu::visibility("default")]] void* __wrap___tls_get_addr(
     ThreadLocalVariable* variable) {
   // One that the kernel does not define is `extern __shared__`; see user_prelude.h.
-  const bool is_static = kernel_library && variable->library == kernel_library;
+  const size_t own = kernel_library.thread_local_number;
+  const bool is_static = own && variable->library == own;
   return running_block().shared + (is_static ? variable->offset : dynamic_offset());
 }
 

@@ -1,24 +1,43 @@
-// The simulated machine, and what the scheduler's files ask of one another. One cluster is
-// resident at a time; without clusters, that is one block.
+// The simulated machine, and what the scheduler's files ask of one another. One cluster
+// runs at a time; without clusters, that is one block.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <map>
 #include <vector>
 
 #include "fiber.h"
 #include "group_queue.h"
 #include "machine.h"
+#include "views.h"
 
 namespace tc::sim {
 
 constexpr int kLanes = 32;
 constexpr u32 kWholeWarp = ~0u;
-constexpr int kMaxCluster = 16;
 constexpr u8 kPoison = 0xff;  // repeated, a NaN in every floating-point format
 
-// Python's ctypes structures mirror these three.
+constexpr char kSharedSpace[] = "shared memory", kGlobalSpace[] = "global memory";
+
+enum class Rights : u8 { kNone, kRead, kWrite };
+
+// Python's ctypes structures mirror these five.
+struct Region {  // of global memory
+  u8* start;
+  u64 bytes;
+  const Rights* rights_of_bytes;  // null if all have the same
+  Rights rights;                  // the most that any has
+};
+
+struct Library {  // a compiled kernel
+  uintptr_t base;
+  u64 static_shared_bytes;
+  size_t thread_local_number;  // the loader's, or 0
+  Region variables, constants;
+};
+
 struct Launch {
   const Entry* entry;
   void** arguments;
@@ -26,12 +45,19 @@ struct Launch {
   u32 cluster, static_bytes, dynamic_bytes;
   bool reversed;     // the order of blocks, warps and lanes
   bool guard_start;  // which end of shared memory touches a guard page
+  bool watched;      // the kernel reports its accesses, and `regions` has its arrays
+  bool races;
+  bool quiet;      // printf does nothing
+  u8 absent_byte;  // what a shuffle gets from a lane that takes no part
+  const Region* regions;
+  u32 region_count;
 };
 
 struct Report {
   const char* error;  // null after a clean run
   u64 address;        // of a bad access to global memory, or 0
   char text[4096];
+  char absent_lanes[1024];  // the shuffles that have read from one, a line each
 };
 
 struct TensorMap {
@@ -46,6 +72,28 @@ struct TensorMap {
 
 struct Warp;
 struct Block;
+class Shadow;
+
+// What a thread knows to have happened, as the race check needs it. See watch.h.
+struct Observer {
+  Agent agent;
+  Time own, warp_synced, block_synced;  // accesses before these are in its past
+  const View* known;
+  Agent confirmed_agent;  // the last that `known` was found to cover
+  Time confirmed_time;
+};
+
+// What a thread knew when it issued an instruction that reads later.
+struct Issuer {
+  Observer observer;
+  View known;
+};
+
+struct MbarrierOrder {
+  Agent agent;
+  Meeting arrived;
+  Knowledge completed;
+};
 
 // An instruction that lanes execute together.
 struct Collective {
@@ -57,6 +105,7 @@ struct Collective {
 struct AsyncCopy {
   u8* target;
   u8 bytes[16];
+  Site site;
 };
 
 struct TmaStore {
@@ -64,6 +113,7 @@ struct TmaStore {
   Coordinates corner;
   u32 source;
   Site site;
+  Issuer issuer;
 };
 
 struct AsyncProduct {
@@ -92,6 +142,10 @@ struct Thread {
   GroupQueue<AsyncCopy> copies;
   GroupQueue<TmaStore> stores;
   GroupQueue<AsyncProduct> products;
+
+  Knowledge knowledge;
+  const void* polled;  // see polling.cpp
+  u32 polls, repeats;
 };
 
 struct Warp {
@@ -101,6 +155,9 @@ struct Warp {
   u32 launched, alive, runnable;  // sets of lanes
   u32 gathering;                  // lanes that wait for others to join a collective
   Tally tally;                    // of the last block barrier that it passed
+  u32 polling;                    // lanes that have given way in a loop that waits on memory
+  Time synced;                    // when all its lanes last met
+  std::vector<Issuer> issuers;    // of its wgmmas in flight
 
   template <class Operands>
   Operands& operands(int of_lane) const {
@@ -122,12 +179,17 @@ struct MbarrierWaiter {
 
 struct Block {
   Index index;
-  u32 rank;
+  u32 number, rank;  // in the grid, and in the cluster
   Warp* warps;
   int alive_warps;
   u8* shared;
   Barrier barriers[16];
   std::vector<MbarrierWaiter> waiters;
+
+  Time synced;  // when all its threads last met
+  Meeting meetings[16];
+  std::map<u32, MbarrierOrder> mbarriers;
+  std::shared_ptr<Shadow> shadow;
 };
 
 struct Cluster {
@@ -135,14 +197,24 @@ struct Cluster {
   std::vector<Warp> warps;
   std::vector<Thread> threads;
   int alive_threads, threads_at_barrier;
+  bool barrier_orders_memory;
+  bool has_views;     // some thread's knowledge is not empty
+  u64 signals_heard;  // when its polling threads were last woken
 };
 
 inline Launch launch;
-inline size_t kernel_library;  // the loader's number for its thread-local segment, or 0
+inline Library kernel_library;
 inline Cluster cluster;
 inline Thread* running;
 
 inline Block& running_block() { return *running->warp->block; }
+inline int threads_per_block() { return blockDim.x * blockDim.y * blockDim.z; }
+inline Index unflatten(u64 i, Index size) {
+  return {u32(i % size.x), u32(i / size.x % size.y), u32(i / size.x / size.y)};
+}
+inline bool is_on_own_stack(const void* address) {
+  return uintptr_t(address) - uintptr_t(__builtin_frame_address(0)) < kStackBytes;
+}
 inline int first_lane(u32 lanes) { return __builtin_ctz(lanes); }
 
 template <class Visit>
@@ -158,6 +230,19 @@ inline void wake(Thread& thread) { thread.warp->runnable |= 1u << thread.lane; }
 // Returns once the lanes of `mask` that have not exited have joined, and the collective has run.
 void join(const Collective& collective, u32 mask, void* operands, Site site);
 
+// residency.cpp
+void start_first_cluster();
+void replace_finished_cluster();  // or ends the launch
+void set_cluster_aside();         // for another, if there is one
+void discard_clusters();
+
+// polling.cpp
+inline u64 fruitless_turns;  // given up by polling threads since anything else was done
+void note_poll(const void* address, Site site);  // may let other threads run
+void note_signal();
+bool wake_polling_threads();
+void forget_polls();
+
 // faults.cpp
 constexpr const char* kIllegalAddress = "CUDA_ERROR_ILLEGAL_ADDRESS";
 constexpr const char* kMisalignedAddress = "CUDA_ERROR_MISALIGNED_ADDRESS";
@@ -168,12 +253,17 @@ void run_catching_faults(void (*body)(), Report& report);
 [[noreturn]] void end_launch();
 [[noreturn, gnu::format(printf, 3, 4)]] void fault(const char* error, Site site, const char* format,
                                                    ...);
+void blame_address(const void* address);  // for the fault that follows
 [[noreturn]] void report_deadlock();
+void note_absent_lane(const Thread& thread, int source_lane);
 void check_alignment(u64 address, int bytes, const char* what, Site site);
 
 // shared.cpp
+constexpr u32 kTileAlignment = 1024;
+inline u32 round_up(u32 bytes) { return (bytes + kTileAlignment - 1) & -kTileAlignment; }
+inline u32 dynamic_offset() { return round_up(launch.static_bytes); }
 u8* map_guarded(size_t bytes);
-void place_shared_memory(Block& block);
+void place_shared_memory(Block& block, size_t arena);
 void poison_shared_memory(Block& block);
 void check_shared_margins(const Block& block);
 bool is_near_shared_memory(const void* pointer);

@@ -1,7 +1,7 @@
 // The tensor memory accelerator, for tiled maps of any rank and im2col maps of rank 4. A load fills
 // its target with NaN when issued, and lands only when no thread can run and one waits for its
 // barrier. A store reads shared memory at the wait that covers it.
-#include "state.h"
+#include "watch.h"
 
 namespace tc::sim {
 namespace {
@@ -14,6 +14,7 @@ struct TmaLoad {
   u32 target, barrier, swizzle_bytes;
   std::vector<u8> box;  // dense
   Site site;
+  Record copy = {};  // if races are checked
 };
 
 std::vector<TmaLoad> loads_in_flight;
@@ -68,10 +69,12 @@ void for_each_row(const TensorMap& map, const Coordinates& corner, Visit visit) 
   }
 }
 
-std::vector<u8> read_box(const TensorMap& map, const Coordinates& corner) {
+std::vector<u8> read_box(const TensorMap& map, const Coordinates& corner, Site site) {
   std::vector<u8> box(box_bytes(map));
   for_each_row(map, corner,
-               [&](u32 offset, const u8* row, u32 bytes) { memcpy(&box[offset], row, bytes); });
+               [&](u32 offset, const u8* row, u32 bytes) {
+ if (launch.watched) watch_access(row, bytes, Kind::kAsyncRead, site);
+ memcpy(&box[offset], row, bytes); });
   if (map.rounds_to_tf32) {
     u32* words = reinterpret_cast<u32*>(box.data());
     for (size_t i = 0; i < box.size() / 4; ++i) words[i] = round_to_tf32_even(words[i]);
@@ -95,7 +98,7 @@ std::vector<u8> read_pixels(const TensorMap& map, Coordinates at, int dx, int dy
   one_pixel.box[1] = one_pixel.box[2] = one_pixel.box[3] = 1;
   std::vector<u8> box;
   for (int pixel = 0; pixel < map.box[1]; ++pixel) {
-    const auto row = read_box(one_pixel, {4, {at.at[0], at.at[1] + dx, at.at[2] + dy, at.at[3]}});
+    const auto row = read_box(one_pixel, {4, {at.at[0], at.at[1] + dx, at.at[2] + dy, at.at[3]}}, site);
     box.insert(box.end(), row.begin(), row.end());
     int axis = 0;
     for (; axis < 2; ++axis) {
@@ -120,7 +123,22 @@ bool is_awaited(const TmaLoad& load) {
   return false;
 }
 
+void watch_box(const TmaStore& store) {
+  for_each_row(store.map, store.corner, [&](u32, u8* row, u32 bytes) {
+    watch_access(row, bytes, Kind::kAsyncWrite, store.site);
+  });
+  if (!launch.races) return;
+  const AsyncReader reader(store.issuer, store.site, now);
+  for_each_row(store.map, store.corner, [&](u32 offset, u8*, u32 bytes) {
+    for (u32 i = 0; i < bytes; i += kChunkBytes) {
+      const u32 address = swizzled(store.source + offset + i, store.map.swizzle_bytes);
+      reader.read(shared_bytes(running_block(), address, kChunkBytes, store.site), kChunkBytes);
+    }
+  });
+}
+
 void write_box(const TmaStore& store) {
+  if (launch.watched) watch_box(store);
   for_each_row(store.map, store.corner, [&](u32 offset, u8* row, u32 bytes) {
     // The hardware clips a ragged row only to whole chunks.
     for (u32 i = 0; i < bytes; i += kChunkBytes) {
@@ -135,6 +153,11 @@ void start_load(const TmaLoad& load) {
   for (u32 i = 0; i < load.box.size(); i += kChunkBytes)
     memset(chunk_of(load, i), kPoison, kChunkBytes);
   loads_in_flight.push_back(load);
+  if (!launch.races) return;
+  const Record copy = start_copy(mbarrier_agent(*load.block, load.barrier), load.site);
+  loads_in_flight.back().copy = copy;
+  for (u32 i = 0; i < load.box.size(); i += kChunkBytes)
+    watch_copy_target(*load.block, chunk_of(load, i), kChunkBytes, copy);
 }
 
 void start_load(void* target, const TensorMap& map, void* barrier, const std::vector<u8>& box,
@@ -151,7 +174,7 @@ void start_load(void* target, const TensorMap& map, void* barrier, const std::ve
 void tma_load(void* target, const void* map_pointer, void* barrier, const Coordinates& corner,
               u32 ranks, Site site) {
   const TensorMap& map = checked_map(map_pointer, corner, site);
-  start_load(target, map, barrier, read_box(map, corner), ranks, site);
+  start_load(target, map, barrier, read_box(map, corner, site), ranks, site);
 }
 
 void tma_load_pixels(void* target, const void* map_pointer, void* barrier, const Coordinates& first,
@@ -168,6 +191,7 @@ void tma_load_bytes(void* target, const void* source, u32 bytes, void* barrier, 
   check_alignment(uintptr_t(source), kChunkBytes, "the source of cp.async.bulk", site);
   const u32 address = shared_address(target, site);
   const u8* start = static_cast<const u8*>(source);
+  if (launch.watched) watch_access(source, bytes, Kind::kAsyncRead, site);
   const std::vector<u8> run(start, start + bytes);
   start_load({&running_block(), address, shared_address(barrier, site), 0, run, site});
 }
@@ -177,6 +201,8 @@ bool land_awaited_load() {
     if (!is_awaited(*load)) continue;
     for (u32 i = 0; i < load->box.size(); i += kChunkBytes)
       memcpy(chunk_of(*load, i), &load->box[i], kChunkBytes);
+    for (u32 i = 0; launch.races && i < load->box.size(); i += kChunkBytes)
+      land_copy(*load->block, chunk_of(*load, i), kChunkBytes, load->copy);
     mbarrier_count_bytes(*load->block, load->barrier, load->box.size(), load->site);
     loads_in_flight.erase(load);
     return true;
@@ -200,7 +226,7 @@ void tma_store(const void* map_pointer, const void* source, const Coordinates& c
     if (corner.at[axis] < 0)
       fault(kIllegalInstruction, site, "a TMA store has a negative coordinate");
   }
-  running->stores.push({map, corner, checked_box_address(source, map, site), site});
+  running->stores.push({map, corner, checked_box_address(source, map, site), site, launch.races ? issuer_now(false) : Issuer{}});
 }
 
 void tma_store_commit() { running->stores.commit(); }

@@ -1,7 +1,9 @@
 // wgmma. Issuing only records a product. A warp computes its own 16 rows at the wait that covers
 // it, so sums that are read early are stale, and a stage that is released early has changed.
+#include <optional>
+
 #include "fragments.h"
-#include "state.h"
+#include "watch.h"
 
 namespace tc::sim {
 namespace {
@@ -24,12 +26,14 @@ Descriptor parse_descriptor(u64 bits, Site site) {
 
 // Copies `rows` rows of an operand, from `first_row` on, to a dense tile of the same majorness.
 void read_operand(u8* tile, const Block& block, u64 descriptor, int first_row, int rows,
-                  int k_bytes, bool k_major, Site site) {
+                  int k_bytes, bool k_major, Site site, const std::optional<AsyncReader>& reader) {
   const Descriptor d = parse_descriptor(descriptor, site);
   const u32 width = d.swizzle_bytes;
   const auto copy_chunk = [&](u32 line, u32 offset) {
     const u32 address = d.start + line / 8 * d.stride_bytes + line % 8 * width + offset;
-    memcpy(tile, shared_bytes(block, swizzled(address, width), 16, site), 16);
+    const u8* chunk = shared_bytes(block, swizzled(address, width), 16, site);
+    if (reader) reader->read(chunk, 16);
+    memcpy(tile, chunk, 16);
     tile += 16;
   };
   if (k_major) {
@@ -58,6 +62,10 @@ void compute_product(Warp& warp, size_t index) {
     d[i] = static_cast<u32*>(own.d);
   }
 
+  // The warp has just synchronized, and the reads count as a part of that.
+  std::optional<AsyncReader> reader;
+  if (launch.races) reader.emplace(warp.issuers[index], issued.site, now - 1);
+
   alignas(8) static u8 a[kMaxRows * kMaxDepthBytes], b[kMaxColumns * kMaxDepthBytes];
   static u32 sums[kMaxRows * kMaxColumns];
   if (issued.a_registers) {
@@ -67,16 +75,14 @@ void compute_product(Warp& warp, size_t index) {
     }
   } else if (issued.positions.word) {
     u8 kept[kMaxRows * kMaxDepthBytes / 2];
-    read_operand(kept, *warp.block, issued.a, warp.number % 4 * p.m, p.m, p.k_bytes / 2, true,
-                 issued.site);
+    read_operand(kept, *warp.block, issued.a, warp.number % 4 * p.m, p.m, p.k_bytes / 2, true, issued.site, reader);
     Positions positions[kLanes];
     for (int i = 0; i < kLanes; ++i) positions[i] = warp.threads[i].products[index].positions;
     expand_sparse(a, kept, positions, issued.site);
   } else {
-    read_operand(a, *warp.block, issued.a, warp.number % 4 * p.m, p.m, p.k_bytes, p.a_k_major,
-                 issued.site);
+    read_operand(a, *warp.block, issued.a, warp.number % 4 * p.m, p.m, p.k_bytes, p.a_k_major, issued.site, reader);
   }
-  read_operand(b, *warp.block, issued.b, 0, p.n, p.k_bytes, p.b_k_major, issued.site);
+  read_operand(b, *warp.block, issued.b, 0, p.n, p.k_bytes, p.b_k_major, issued.site, reader);
   const int count = p.n / 2, columns = p.n;
   for (int i = 0; i < kLanes; ++i) {
     for (int j = 0; j < count; ++j)
@@ -97,15 +103,20 @@ void execute_wgmma_wait(Warp& warp, u32) {
   }
   for (size_t index = 0; index < count; ++index) compute_product(warp, index);
   for (int i = 0; i < kLanes; ++i) warp.threads[i].products.pop(count);
+  if (launch.races) warp.issuers.erase(warp.issuers.begin(), warp.issuers.begin() + count);
 }
 
 constexpr Collective kWgmmaWait{"wgmma_wait", execute_wgmma_wait, true};
 
 void issue(const AsyncProduct& product) {
-  if ((running->warp->number / 4 + 1) * 4u * kLanes > blockDim.x * blockDim.y * blockDim.z) {
+  if ((running->warp->number / 4 + 1) * 4u * kLanes > u32(threads_per_block())) {
     fault(kIllegalInstruction, product.site, "wgmma needs a whole warpgroup");
   }
   running->products.push(product);
+  // The warp issues it once all its lanes have come.
+  if (launch.races && lane == (launch.reversed ? 0 : kLanes - 1)) {
+    running->warp->issuers.push_back(issuer_now(true));
+  }
 }
 
 }  // namespace

@@ -21,6 +21,8 @@ from .._errors import SetupError
 
 _CANDIDATES = ("g++", "c++", "clang++")
 _REMEDY = "install g++ (on Debian or Ubuntu, `apt install g++`), or set CXX to a C++17 compiler"
+# Debug information records the current folder. By this name, it is the same for every build.
+COMPILER_FOLDER = "/proc/self/cwd"
 _SCRATCH_BYTES = 2**24  # ample for an object file and its library
 
 _COMMON_FLAGS = (
@@ -76,7 +78,7 @@ def _find(setting: str, search_path: str) -> Compiler:
         if path := shutil.which(program, path=search_path):
             command = (path, *options)
             try:
-                answer = _run([*command, "--version"])
+                answer = run_tool([*command, "--version"])
             except OSError:
                 continue
             if answer.returncode == 0:
@@ -101,16 +103,16 @@ def _cpu_flags() -> tuple[str, ...]:
 
 
 def _compile(command: Sequence[str], name: str, source: str) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="tensorcraft-", dir=_scratch_folder()) as folder:
+    with tempfile.TemporaryDirectory(prefix="tensorcraft-", dir=scratch_folder()) as folder:
         library = Path(folder, "library.so")
         with compiling(name, "the simulator"):
-            answer = _run([*command, "-x", "c++", "-", "-o", str(library)], source, TMPDIR=folder)
+            answer = run_tool([*command, "-x", "c++", "-", "-o", str(library)], source, TMPDIR=folder, PWD=COMPILER_FOLDER)
         if answer.returncode != 0:
             raise failed(name, "the simulator", answer.stderr, source)
         return library.read_bytes()
 
 
-def _scratch_folder() -> str:
+def scratch_folder() -> str:
     """Where the compiler can write. A full cache is often on the same disk as /tmp."""
     for find in tempfile.gettempdir, lambda: "/dev/shm":
         with contextlib.suppress(OSError):
@@ -123,7 +125,7 @@ def _scratch_folder() -> str:
     )
 
 
-def _run(
+def run_tool(
     command: Sequence[str], text: str = "", **variables: str
 ) -> subprocess.CompletedProcess[str]:
     return subprocess.run(

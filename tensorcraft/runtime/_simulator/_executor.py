@@ -3,8 +3,10 @@
 import contextlib
 import ctypes
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from ...jit._render import KernelSpec
 from .._arch import Device
@@ -13,9 +15,15 @@ from .._operand import Operand
 from .._plan import Launch, Plan, Program, TensorMap, pack_parameter
 from ._kernel import Kernel, load_kernel
 from ._limits import check_launch
+from ._lines import with_lines
 from ._memory import GlobalMemory
-from ._scheduler import Arrangement, scheduler
+from ._pages import bytes_at
+from ._scheduler import Arrangement, Watch, machine_lock, scheduler
 from ._tensor_map import encode
+
+# Repeated, a large positive and a large negative number in every format: a sum, a maximum or a
+# minimum shows one of them.
+_OTHER_ABSENT_BYTES = (0x7B, 0xFB)
 
 
 class SimulatorExecutor:
@@ -25,12 +33,13 @@ class SimulatorExecutor:
     every time, and a range of sizes meets all four.
     """
 
-    def __init__(self, device: Device, arrangement: Arrangement | None = None) -> None:
+    def __init__(self, device: Device, arrangement: Arrangement | None = None, races: bool = False) -> None:
         self.device = device
+        self._races = races
         self._arrangement = arrangement
 
     def compile(self, spec: KernelSpec) -> bool:
-        return load_kernel(spec, self.device.features)[1]
+        return load_kernel(spec, self.device.features, self._races)[1]
 
     def load(self, plan: Plan, inputs: Sequence[Operand]) -> tuple[Program, list[bool]]:
         loaded = [self._kernel(launch) for launch in plan.launches]
@@ -39,12 +48,12 @@ class SimulatorExecutor:
         for launch, kernel in zip(plan.launches, kernels):
             check_launch(launch, kernel, self.device)
         arrangement = self._arrangement or _draw_arrangement(plan, inputs)
-        program = _Program(self.device, plan, tuple(inputs), kernels, arrangement)
+        program = _Program(self.device, plan, tuple(inputs), kernels, arrangement, self._races)
         return program, [compiled for _, _, compiled in loaded]
 
     def _kernel(self, launch: Launch) -> tuple[Launch, Kernel, bool]:
         if isinstance(launch.kernel, KernelSpec):
-            return launch, *load_kernel(launch.kernel, self.device.features)
+            return launch, *load_kernel(launch.kernel, self.device.features, self._races)
         user, compiled = launch.kernel.take(self)
         # A driver would take the size of its clusters from the kernel's own attribute.
         return launch._replace(cluster=max(user.kernel.cluster, 1)), user.kernel, compiled
@@ -63,6 +72,7 @@ class _Program:
     inputs: tuple[Operand, ...]
     kernels: tuple[Kernel, ...]
     arrangement: Arrangement
+    races: bool
 
     def fits(self, stream: int) -> bool:
         return True
@@ -72,7 +82,12 @@ class _Program:
         with contextlib.closing(GlobalMemory(self.arrangement.guard_start, plan.names)) as memory:
             memory.copy_in(self.inputs, plan.results, plan.scratch_bytes, pointers)
             for launch, kernel in zip(plan.launches, self.kernels):
-                self._launch(launch, kernel, memory, numbers)
+                watch = Watch(memory.extents(), self.races) if kernel.watched else None
+                if watch is None or isinstance(launch.kernel, KernelSpec):
+                    self._launch(launch, kernel, memory, numbers, watch)
+                else:
+                    with machine_lock:
+                        self._launch_users(launch, kernel, memory, numbers, watch)
             if (stray := memory.copy_out()) is not None:
                 raise CudaError(
                     "CUDA_ERROR_ILLEGAL_ADDRESS",
@@ -80,9 +95,39 @@ class _Program:
                     " or ".join(launch.kernel.name for launch in plan.launches),
                 )
 
-    def _launch(
-        self, launch: Launch, kernel: Kernel, memory: GlobalMemory, numbers: Sequence[Any]
+    def _launch_users(
+        self, launch: Launch, kernel: Kernel, memory: GlobalMemory, numbers: Sequence[Any], watch: Watch
     ) -> None:
+        """If a shuffle reads from an absent lane, runs again to see whether that value matters."""
+        variables = bytes_at(*kernel.variables)
+        initial = variables.copy()
+        shuffles = self._launch(launch, kernel, memory, numbers, watch)
+        if not shuffles:
+            return
+        outputs = [*memory.results(), variables]
+        first = [output.copy() for output in outputs]
+        for byte in _OTHER_ABSENT_BYTES:
+            memory.reset()
+            variables[...] = initial
+            again = replace(watch, races=False, quiet=True, absent_byte=byte)
+            try:
+                self._launch(launch, kernel, memory, numbers, again)
+                if all(map(np.array_equal, outputs, first)):
+                    continue
+            except CudaError:
+                pass  # the value has led the kernel astray
+            variables[...] = initial
+            raise CudaError(
+                "CUDA_ERROR_ILLEGAL_INSTRUCTION",
+                "the result depends on a shuffle from a lane that takes no part, whose value is "
+                f"undefined: {'; or '.join(shuffles)}",
+                launch.kernel.name,
+            )
+
+    def _launch(
+        self, launch: Launch, kernel: Kernel, memory: GlobalMemory, numbers: Sequence[Any], watch: Watch | None
+    ) -> list[str]:
+        """Returns the shuffles that have read from a lane that takes no part."""
         name = launch.kernel.name
         arguments = [
             encode(parameter, memory.pointers, self.device, name)
@@ -90,10 +135,11 @@ class _Program:
             else pack_parameter(parameter, memory.pointers, numbers)
             for parameter in launch.parameters
         ]
-        fault = scheduler().run(
-            kernel.entry, kernel.static_shared_bytes, launch, arguments, self.arrangement
+        fault, shuffles = scheduler().run(
+            kernel.entry, kernel.static_shared_bytes, launch, arguments, self.arrangement, watch
         )
         ctypes.CDLL(None).fflush(None)  # what the kernel has printed
         if fault is not None:
             place = f"; {memory.describe(fault.address)}" if fault.address else ""
-            raise CudaError(fault.name, fault.description + place, name)
+            raise CudaError(fault.name, with_lines(fault.description, kernel.library) + place, name)
+        return shuffles

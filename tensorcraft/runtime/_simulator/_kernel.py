@@ -4,7 +4,7 @@ import ctypes
 import functools
 import platform
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...jit._cache import Entry
 from ...jit._errors import failed
@@ -27,6 +27,29 @@ _FLAGS = (
     "-nostdlib",
     "-Wl,--wrap=__tls_get_addr",
 )
+# See kernels/simulator/watched.h.
+_WATCHING_FLAGS = (
+    "-DTC_WATCHED=1",
+    "-fsanitize=thread",
+    "-g1",
+    "-fno-plt",
+    "-fno-builtin-printf",
+    "-Wl,--wrap=printf",
+)
+_GCC_WATCHING_FLAGS = (
+    "--param=tsan-instrument-func-entry-exit=0",
+    "--param=tsan-distinguish-volatile=1",
+    # These would make accesses that the source does not.
+    "-fno-tree-loop-im",
+    "-fno-tree-cselim",
+)
+_CLANG_WATCHING_FLAGS = (
+    "-fno-sanitize-thread-func-entry-exit",
+    "-fno-sanitize-link-runtime",
+    "-gdwarf-4",
+    *("-mllvm", "-tsan-distinguish-volatile"),
+    *("-mllvm", "-tsan-instrument-read-before-write"),
+)
 # Makes GCC reach thread-local variables through __tls_get_addr, whatever its default is.
 _TLS_DIALECTS = {"x86_64": "gnu", "aarch64": "trad"}
 
@@ -48,33 +71,39 @@ class Kernel:
     static_shared_bytes: int
     max_threads: int  # from __launch_bounds__, or 0
     cluster: int  # from __cluster_dims__, or 0; -1 if not along x
+    variables: tuple[int, int]  # the address and the size of its __device__ variables
+    watched: bool  # it reports each load and store
+    library: bytes = field(repr=False)
 
 
-_loaded: dict[tuple[KernelSpec, Features], Kernel] = {}
+_loaded: dict[tuple[KernelSpec, Features, bool], Kernel] = {}
 
 
-def load_kernel(spec: KernelSpec, features: Features) -> tuple[Kernel, bool]:
+def load_kernel(spec: KernelSpec, features: Features, watched: bool) -> tuple[Kernel, bool]:
     """The kernel, and whether it was compiled now."""
-    if kernel := _loaded.get((spec, features)):
+    if kernel := _loaded.get((spec, features, watched)):
         return kernel, False
     compiler = find_compiler()
     source = render(spec, features.flags(), (SOURCES, KERNELS), prelude="prelude.h")
     source += _entry_definition(source, spec.name)
-    library = compiler.build(spec.name, source, kernel_flags(compiler), scheduler().build_id)
+    library = compiler.build(spec.name, source, kernel_flags(compiler, watched), scheduler().build_id)
     try:
-        kernel = open_kernel(library)
+        kernel = open_kernel(library, watched)
     except OSError as error:
         hint = "note: `extern __shared__` is not simulated; use tc::ptx::shared_storage<T>()"
         log = f"{error}\n{hint}" if re.search(r"extern\s+__shared__", source) else str(error)
         raise failed(spec.name, "the simulator", log, source) from None
-    _loaded[spec, features] = kernel
+    _loaded[spec, features, watched] = kernel
     return kernel, library.is_new
 
 
 @functools.cache
-def kernel_flags(compiler: Compiler) -> tuple[str, ...]:
+def kernel_flags(compiler: Compiler, watched: bool) -> tuple[str, ...]:
+    if compiler.is_clang:
+        return _FLAGS + (_WATCHING_FLAGS + _CLANG_WATCHING_FLAGS) * watched
+    flags = _FLAGS + (_WATCHING_FLAGS + _GCC_WATCHING_FLAGS) * watched
     dialect = _TLS_DIALECTS.get(platform.machine())
-    return (*_FLAGS, f"-mtls-dialect={dialect}") if dialect and not compiler.is_clang else _FLAGS
+    return (*flags, f"-mtls-dialect={dialect}") if dialect else flags
 
 
 def _entry_definition(source: str, name: str) -> str:
@@ -100,14 +129,18 @@ def _arguments_of(attribute: str, text: str) -> str:
     return ""
 
 
-def open_kernel(library: Entry) -> Kernel:
+def open_kernel(library: Entry, watched: bool) -> Kernel:
     # ctypes never unloads a library, so the entry's address stays good.
     entry = _Entry.in_dll(open_library(library), "tc_entry")
     address = ctypes.addressof(entry)
+    static_shared_bytes, variables = scheduler().memory_of(address)
     return Kernel(
         address,
         tuple(entry.parameter_bytes[: entry.parameter_count]),
-        scheduler().static_shared_bytes(address),
+        static_shared_bytes,
         entry.max_threads,
         entry.cluster,
+        variables,
+        watched,
+        library.contents,
     )

@@ -6,7 +6,7 @@ around and between its elements is NaN.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,20 @@ from .._dtypes import UINT8
 from .._operand import ALIGNMENT, Operand
 from ._pages import GUARD_BYTES, GuardedPages, bytes_at
 
-_POISON = 0xFF
+POISON = 0xFF
 _SCRATCH_ALIGNMENT = 256
 # Wider gaps than this are left as untouched zeros, so that huge strides cost no memory.
 _MOST_POISONED_GAP_BYTES = 1 << 26
+_MAY_READ, _MAY_WRITE = 1, 2
+
+
+class Extent(NamedTuple):
+    """Exactly the bytes that a watched kernel may access."""
+
+    start: int
+    size: int
+    rights_of_bytes: int  # the address of a byte for each, or 0 if all have the same
+    rights: int  # the most that any has
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,10 @@ class _Buffer:
     ) -> "_Buffer":
         low, high = operand.span
         return cls(index, role, operand, pointer, pointer + low, pointer + high)
+
+    @property
+    def rights(self) -> int:
+        return _MAY_READ if self.role == "input" else _MAY_WRITE
 
     def elements(self, shift: int = 0) -> NDArray[Any]:
         """Its elements as unsigned integers, `shift` bytes from the caller's, broadcasts undone."""
@@ -60,17 +74,42 @@ class _Region:
         start, size = self.pages.start, self.pages.size
         self.shift = start - low if guard_start else start + size - high
         self._filled = [b for b in buffers if b.high > b.low]
-        self._is_writable = any(b.role != "input" for b in buffers)
+        self.is_writable = any(b.role != "input" for b in buffers)
         used_bytes = sum(b.elements(self.shift).nbytes for b in self._filled)
         self._is_sparse = size - used_bytes > _MOST_POISONED_GAP_BYTES
+        self._rights: GuardedPages | None = None
+
+    def extent(self) -> Extent:
+        first = self.buffers[0]
+        low, high = min(b.low for b in self.buffers), max(b.high for b in self.buffers)
+        rights = _MAY_WRITE if self.is_writable else _MAY_READ
+        is_solid = high == low or (
+            first.elements().nbytes == high - low and not first.operand.overlaps_itself
+        )
+        if is_solid and first.rights == rights:
+            return Extent(low + self.shift, high - low, 0, rights)
+        if self._rights is None:
+            self._rights = GuardedPages(high - low)
+            for buffer in sorted(self._filled, key=lambda b: b.rights):
+                marks = buffer.elements(self._rights.start - low)
+                marks.fill(int.from_bytes([buffer.rights] * marks.itemsize))
+        return Extent(low + self.shift, high - low, self._rights.start, rights)
+
+    def results(self) -> list[NDArray[Any]]:
+        return [b.elements(self.shift) for b in self._filled if b.role == "result"]
+
+    def close(self) -> None:
+        self.pages.close()
+        if self._rights is not None:
+            self._rights.close()
 
     def copy_in(self) -> None:
         if not self._is_sparse:
-            bytes_at(self.pages.start, self.pages.size).fill(_POISON)
+            bytes_at(self.pages.start, self.pages.size).fill(POISON)
         for buffer in self._filled:
             if buffer.role != "scratch":
                 buffer.elements(self.shift)[...] = buffer.elements()
-        if not self._is_writable:
+        if not self.is_writable:
             self.pages.forbid_writes()
 
     def copy_out(self) -> None:
@@ -80,9 +119,9 @@ class _Region:
 
     def find_stray_write(self) -> int | None:
         """An address that changed and is in no result. Follows copy_out, and spoils the copy."""
-        if not self._is_writable:
+        if not self.is_writable:
             return None
-        blank = 0 if self._is_sparse else _POISON
+        blank = 0 if self._is_sparse else POISON
         for buffer in self._filled:
             if buffer.role == "input":
                 # The caller's array has just received every change that was allowed.
@@ -134,6 +173,19 @@ class GlobalMemory:
         for buffer in buffers:
             self.pointers[buffer.index] = buffer.pointer + region.shift
 
+    def extents(self) -> list[Extent]:
+        return [region.extent() for region in self._regions]
+
+    def results(self) -> list[NDArray[Any]]:
+        """Views of the copies."""
+        return [result for region in self._regions for result in region.results()]
+
+    def reset(self) -> None:
+        """Undoes the launches so far."""
+        for region in self._regions:
+            if region.is_writable:
+                region.copy_in()
+
     def copy_out(self) -> int | None:
         """Delivers the results. Returns the address of a write outside them, if there was one."""
         for region in self._regions:
@@ -160,7 +212,7 @@ class GlobalMemory:
 
     def close(self) -> None:
         while self._regions:
-            self._regions.pop().pages.close()
+            self._regions.pop().close()
 
 
 def _overlapping_groups(buffers: Sequence[_Buffer]) -> Iterator[list[_Buffer]]:

@@ -6,11 +6,13 @@ import hashlib
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...jit._cache import Entry
 from ...jit._render import KERNELS, inline_headers
 from .._plan import Launch
 from ._compiler import find_compiler, open_library
+from ._memory import POISON, Extent
 
 SOURCES = KERNELS / "simulator"
 
@@ -18,7 +20,7 @@ _FLAGS = ("-O2", "-fopenmp-simd", "-fno-semantic-interposition", "-Wl,-Bsymbolic
 _PARAMETER_ALIGNMENT = 64
 
 # The simulated machine is global to the process, and so are the signal handlers that guard it.
-_lock = threading.Lock()
+machine_lock = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,40 @@ class Fault:
     address: int  # of a bad access to global memory, or 0
 
 
+@dataclass(frozen=True)
+class Watch:
+    """What is done with the accesses of a kernel that reports them."""
+
+    extents: Sequence[Extent]
+    races: bool
+    quiet: bool = False  # printf does nothing
+    absent_byte: int = POISON  # what a shuffle gets from a lane that takes no part
+
+
+class Outcome(NamedTuple):
+    fault: Fault | None
+    absent_lanes: list[str]  # for each line whose shuffle has read from one: which, and where
+
+
+class _Region(ctypes.Structure):
+    _fields_ = (
+        ("start", ctypes.c_uint64),
+        ("bytes", ctypes.c_uint64),
+        ("rights_of_bytes", ctypes.c_uint64),
+        ("rights", ctypes.c_uint8),
+    )
+
+
+class _Library(ctypes.Structure):
+    _fields_ = (
+        ("base", ctypes.c_uint64),
+        ("static_shared_bytes", ctypes.c_uint64),
+        ("thread_local_number", ctypes.c_uint64),
+        ("variables", _Region),
+        ("constants", _Region),
+    )
+
+
 class _Launch(ctypes.Structure):
     _fields_ = (
         ("entry", ctypes.c_void_p),
@@ -52,6 +88,12 @@ class _Launch(ctypes.Structure):
         ("dynamic_bytes", ctypes.c_uint32),
         ("reversed", ctypes.c_bool),
         ("guard_start", ctypes.c_bool),
+        ("watched", ctypes.c_bool),
+        ("races", ctypes.c_bool),
+        ("quiet", ctypes.c_bool),
+        ("absent_byte", ctypes.c_uint8),
+        ("regions", ctypes.POINTER(_Region)),
+        ("region_count", ctypes.c_uint32),
     )
 
 
@@ -60,6 +102,7 @@ class _Report(ctypes.Structure):
         ("error", ctypes.c_char_p),
         ("address", ctypes.c_uint64),
         ("text", ctypes.c_char * 4096),
+        ("absent_lanes", ctypes.c_char * 1024),
     )
 
 
@@ -77,11 +120,14 @@ class Scheduler:
         self.build_id = library.name
         # Global, because kernels are not linked against it: they find it when they are loaded.
         self._library = open_library(library, ctypes.RTLD_GLOBAL)
-        self._library.tc_static_shared_bytes.restype = ctypes.c_uint64
+        self._library.tc_find_library.restype = None
         self._library.tc_launch.restype = None
 
-    def static_shared_bytes(self, entry: int) -> int:
-        return int(self._library.tc_static_shared_bytes(ctypes.c_void_p(entry)))
+    def memory_of(self, entry: int) -> tuple[int, tuple[int, int]]:
+        """A kernel's static shared bytes, and the address and size of its __device__ variables."""
+        found = _Library()
+        self._library.tc_find_library(ctypes.c_void_p(entry), ctypes.byref(found))
+        return found.static_shared_bytes, (found.variables.start, found.variables.bytes)
 
     def run(
         self,
@@ -90,7 +136,8 @@ class Scheduler:
         launch: Launch,
         arguments: Sequence[bytes],
         arrangement: Arrangement,
-    ) -> Fault | None:
+        watch: Watch | None,
+    ) -> Outcome:
         buffers = [_aligned_copy(argument) for argument in arguments]
         request = _Launch(
             entry,
@@ -102,17 +149,24 @@ class Scheduler:
             launch.shared_bytes,
             arrangement.reversed,
             arrangement.guard_start,
+            absent_byte=POISON,
         )
+        if watch is not None:
+            request.watched, request.races, request.quiet = True, watch.races, watch.quiet
+            request.absent_byte = watch.absent_byte
+            request.regions = (_Region * len(watch.extents))(*watch.extents)
+            request.region_count = len(watch.extents)
         report = _Report()
-        with _lock:
+        with machine_lock:
             self._library.tc_launch(ctypes.byref(request), ctypes.byref(report))
         if report.error is None:
-            return None
-        return Fault(report.error.decode(), report.text.decode(errors="replace"), report.address)
+            return Outcome(None, report.absent_lanes.decode(errors="replace").splitlines())
+        text = report.text.decode(errors="replace")
+        return Outcome(Fault(report.error.decode(), text, report.address), [])
 
 
 def scheduler() -> Scheduler:
-    with _lock:
+    with machine_lock:
         return _load()
 
 

@@ -33,11 +33,11 @@ def load(executor: SimulatorExecutor, source: UserSource) -> tuple["SimulatedKer
     declaration = unit.declaration(source.name)
     text = _for_the_host(unit.text) + _entry_definition(source.name, declaration)
     options = [option for option in source.options if option.startswith(("-D", "-U", "-std="))]
-    flags = (*kernel_flags(compiler), *_FLAGS, *(() if compiler.is_clang else _GCC_FLAGS), *options)
+    flags = (*kernel_flags(compiler, watched=True), *_FLAGS, *(() if compiler.is_clang else _GCC_FLAGS), *options)
     with source.explaining_errors(unit):
         library = compiler.build(name, text, flags, scheduler().build_id)
         try:
-            kernel = open_kernel(library)
+            kernel = open_kernel(library, watched=True)
         except OSError as error:  # a function that is declared, and defined nowhere
             raise failed(name, "the simulator", str(error), text) from None
     return SimulatedKernel(kernel, read_signature(library.contents), declaration), library.is_new

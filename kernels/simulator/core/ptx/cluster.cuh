@@ -7,7 +7,7 @@ namespace tc::ptx {
 
 inline void cluster_sync_relaxed(TC_SITE) {
   sim::require(TC_HAS_CLUSTERS, "barrier.cluster", site);
-  sim::sync_cluster(site);
+  sim::sync_cluster(site, /*orders_memory=*/false);
 }
 
 inline void send_word(u32* target, u32 word, Mbarrier& barrier, u32 rank, TC_SITE) {
