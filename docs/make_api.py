@@ -62,6 +62,7 @@ TOPICS = (
     Topic("Changing sizes", "changing-sizes.md", "warmup"),
     Topic("PyTorch", "pytorch.md", "tensorcraft.torch"),
     Topic("Your own kernels", "own-kernels.md", "Kernel compare Comparison get_include"),
+    Topic("Profiling", "profiling.md", "profile Profile ProfileLine"),
     Topic("Tuning", "tuning.md", "tune TuningResult Trial"),
     Topic(
         "Tensors and memory",

@@ -23,7 +23,13 @@ struct Signature<kKernel> {
   static void unpack(void** arguments, Indices<kIndices...>) {
     kKernel(*static_cast<Parameters*>(arguments[kIndices])...);
   }
-  static void call(void** arguments) { unpack(arguments, CountTo<sizeof...(Parameters)>{}); }
+#if TC_WATCHED
+  // With everything inlined, as on a GPU, each access has the line of the call that led to it.
+  [[gnu::flatten]]
+#endif
+  static void call(void** arguments) {
+    unpack(arguments, CountTo<sizeof...(Parameters)>{});
+  }
 
   static constexpr Entry entry(int max_threads, int cluster) {
     return {call, kBytes, sizeof...(Parameters), max_threads, cluster};

@@ -52,9 +52,18 @@ inline void require(bool available, const char* instruction, Site site) {
   if (!available) refuse(instruction, site);
 }
 
+// Memory that an instruction was last found in, if accesses there need no more than a bounds check.
+struct Window {
+  u64 start, end;
+};
+constexpr u64 kWindows = 256;
+extern Window windows[2][kWindows];  // for reads and for writes, by the instruction's address
+
 // watch.cpp. `code` is where the call returns to; if null, this call's own return address.
 void watch_read(const void* address, u64 bytes, const void* code);
 void watch_write(const void* address, u64 bytes, const void* code);
+void watch_range_read(const void* address, u64 bytes, const void* code);
+void watch_range_write(const void* address, u64 bytes, const void* code);
 void watch_volatile_read(const void* address, u64 bytes, const void* code);
 void watch_volatile_write(const void* address, u64 bytes, const void* code);
 void* watch_copy(void* to, const void* from, u64 bytes, const void* code);

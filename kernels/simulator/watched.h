@@ -7,34 +7,61 @@
 
 #if TC_WATCHED
 
-#define TC_HOOK extern "C" [[gnu::no_sanitize_thread, gnu::noinline, gnu::used]]
+#define TC_UNCHECKED __attribute__((no_sanitize("thread", "alignment", "bounds")))
+#define TC_HOOK extern "C" __attribute__((noinline, used)) TC_UNCHECKED
+
+namespace tc::sim {
 
 // A thread's own stack is of no interest, and nothing else is mapped near it.
-#define TC_DEFINE_HOOK(name, parameters, bytes, report)                          \
+[[gnu::always_inline]] TC_UNCHECKED inline bool is_own(const void* address) {
+  char local;
+  return u64(address) - u64(&local) < kStackBytes;
+}
+
+[[gnu::always_inline]] TC_UNCHECKED inline bool is_in_window(const void* address, u64 bytes,
+                                                             bool writes, const void* code) {
+  const Window& window = windows[writes][u64(code) / 4 % kWindows];
+  return u64(address) >= window.start && u64(address) < window.end &&
+         bytes <= window.end - u64(address);
+}
+
+}  // namespace tc::sim
+
+#define TC_DEFINE_HOOK(name, parameters, bytes, report, may_skip, writes)        \
   TC_HOOK void name parameters {                                                 \
-    char local;                                                                  \
-    if (size_t(address) - size_t(&local) < tc::sim::kStackBytes) return;         \
-    tc::sim::report(address, bytes, __builtin_return_address(0));                \
+    const void* code = __builtin_return_address(0);                              \
+    if (may_skip && tc::sim::is_in_window(address, bytes, writes, code)) return; \
+    if (!tc::sim::is_own(address)) tc::sim::report(address, bytes, code);        \
   }
-#define TC_DEFINE_HOOKS(form, bytes, on_read, on_write)                           \
-  TC_DEFINE_HOOK(__tsan_##form##read##bytes, (void* address), bytes, on_read) \
-  TC_DEFINE_HOOK(__tsan_##form##write##bytes, (void* address), bytes, on_write)
-#define TC_DEFINE_WIDTH(bytes)                                \
-  TC_DEFINE_HOOKS(, bytes, watch_read, watch_write)           \
-  TC_DEFINE_HOOKS(unaligned_, bytes, watch_read, watch_write) \
-  TC_DEFINE_HOOKS(volatile_, bytes, watch_volatile_read, watch_volatile_write)
+#define TC_DEFINE_HOOKS(form, bytes, report, may_skip)                                       \
+  TC_DEFINE_HOOK(__tsan_##form##read##bytes, (void* address), bytes, report##read, may_skip, \
+                 false)                                                                      \
+  TC_DEFINE_HOOK(__tsan_##form##write##bytes, (void* address), bytes, report##write, may_skip, true)
+#ifdef __clang__
+#define TC_DEFINE_UNALIGNED(bytes)                       \
+  TC_DEFINE_HOOKS(unaligned_, bytes, watch_range_, true) \
+  TC_DEFINE_HOOKS(unaligned_volatile_, bytes, watch_volatile_, false)
+#else
+#define TC_DEFINE_UNALIGNED(bytes)
+#endif
+#define TC_DEFINE_WIDTH(bytes)                              \
+  TC_DEFINE_HOOKS(, bytes, watch_, true)                    \
+  TC_DEFINE_HOOKS(volatile_, bytes, watch_volatile_, false) \
+  TC_DEFINE_UNALIGNED(bytes)
 
 TC_DEFINE_WIDTH(1)
 TC_DEFINE_WIDTH(2)
 TC_DEFINE_WIDTH(4)
 TC_DEFINE_WIDTH(8)
 TC_DEFINE_WIDTH(16)
-TC_DEFINE_HOOK(__tsan_read_range, (void* address, long bytes), bytes, watch_read)
-TC_DEFINE_HOOK(__tsan_write_range, (void* address, long bytes), bytes, watch_write)
+TC_DEFINE_HOOK(__tsan_read_range, (void* address, long bytes), bytes, watch_range_read, true, false)
+TC_DEFINE_HOOK(__tsan_write_range, (void* address, long bytes), bytes, watch_range_write, true,
+               true)
 TC_HOOK void __tsan_init() {}
 TC_HOOK void __tsan_vptr_update(void*, void*) {}
 TC_HOOK void __tsan_vptr_read(void*) {}
 #undef TC_DEFINE_WIDTH
+#undef TC_DEFINE_UNALIGNED
 #undef TC_DEFINE_HOOKS
 #undef TC_DEFINE_HOOK
 
@@ -72,5 +99,6 @@ TC_HOOK int __wrap_printf(const char* format, ...) {
   return count;
 }
 #undef TC_HOOK
+#undef TC_UNCHECKED
 
 #endif

@@ -11,7 +11,13 @@ from ._arch import DEVICES, CudaArch, parse_arch
 from ._setup import require_gpu
 from ._tuning_file import TuningFile
 
-_VARIABLES = ("TENSORCRAFT_SIMULATE", "TENSORCRAFT_ARCH", "TENSORCRAFT_DEBUG", "TENSORCRAFT_TUNING", "TENSORCRAFT_RACES")
+_VARIABLES = (
+    "TENSORCRAFT_SIMULATE",
+    "TENSORCRAFT_ARCH",
+    "TENSORCRAFT_DEBUG",
+    "TENSORCRAFT_TUNING",
+    "TENSORCRAFT_RACES",
+)
 
 
 class _Simulation(NamedTuple):
@@ -106,7 +112,14 @@ _known: dict[tuple[Any, ...], Settings] = {}
 
 
 def current_settings() -> Settings:
-    key = (_override.get(), _read(_SIMULATE), _read(_ARCH), _read(_DEBUG), _read(_TUNING), _read(_RACES))
+    key = (
+        _override.get(),
+        _read(_SIMULATE),
+        _read(_ARCH),
+        _read(_DEBUG),
+        _read(_TUNING),
+        _read(_RACES),
+    )
     try:
         return _known[key]
     except KeyError:

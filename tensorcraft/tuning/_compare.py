@@ -58,12 +58,7 @@ class Comparison:
             row.append(f"{_ratio(self._timings[1].seconds, timing.seconds):.2f}x")
             if not timing.on_gpu:
                 notes.append(f"{row[0]} returns to the host, so its time includes any copies.")
-        widths = [max(map(len, column)) for column in zip(*rows)]
-        lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-            for row in rows
-        ]
-        return "\n".join([*lines, *notes])
+        return "\n".join([*table(rows), *notes])
 
 
 def compare(
@@ -155,6 +150,13 @@ def _name(function: Any, role: str) -> str:
 
 def _ratio(amount: float, seconds: float) -> float:
     return amount / seconds if seconds else math.inf
+
+
+def table(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    ]
 
 
 def duration(seconds: float) -> str:

@@ -1,7 +1,6 @@
 // One thread runs at a time, so a plain update is atomic.
 #pragma once
 
-#include "cuda/keywords.h"
 #include "machine.h"
 
 namespace tc::sim {
@@ -13,7 +12,7 @@ struct Pointee {
 };
 
 template <class T, class Update>
-TC_IN_CALLER T update_atomically(T* address, bool compares, Update update) {
+T update_atomically(T* address, bool compares, Update update) {
 #if TC_WATCHED
   T old;
   begin_atomic(&old, address, sizeof(T));
@@ -28,11 +27,10 @@ TC_IN_CALLER T update_atomically(T* address, bool compares, Update update) {
 
 }  // namespace tc::sim
 
-#define TC_DEFINE_ATOMIC(name, updated)                                                  \
-  template <class T>                                                                           \
-  TC_IN_CALLER T name(T* address, typename tc::sim::Pointee<T>::Type value) {                  \
-    return tc::sim::update_atomically(address, false,                          \
-                                      [=](T old) -> T { return updated; });                    \
+#define TC_DEFINE_ATOMIC(name, updated)                                                     \
+  template <class T>                                                                        \
+  T name(T* address, typename tc::sim::Pointee<T>::Type value) {                            \
+    return tc::sim::update_atomically(address, false, [=](T old) -> T { return updated; }); \
   }
 
 TC_DEFINE_ATOMIC(atomicAdd, old + value)
@@ -48,8 +46,8 @@ TC_DEFINE_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
 #undef TC_DEFINE_ATOMIC
 
 template <class T>
-TC_IN_CALLER T atomicCAS(T* address, typename tc::sim::Pointee<T>::Type expected,
-                         typename tc::sim::Pointee<T>::Type value) {
+T atomicCAS(T* address, typename tc::sim::Pointee<T>::Type expected,
+            typename tc::sim::Pointee<T>::Type value) {
   return tc::sim::update_atomically(address, true,
                                     [=](T old) { return old == expected ? value : old; });
 }

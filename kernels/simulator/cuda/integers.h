@@ -1,8 +1,6 @@
 // Integer intrinsics, and loads with a cache hint.
 #pragma once
 
-#include "cuda/keywords.h"
-
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
@@ -32,14 +30,14 @@ inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
 }
 
 template <class T>
-TC_IN_CALLER T __ldg(const T* source) {
+T __ldg(const T* source) {
   return *source;
 }
 template <class T>
-TC_IN_CALLER T __ldcg(const T* source) {
+T __ldcg(const T* source) {
   return *source;
 }
 template <class T>
-TC_IN_CALLER T __ldcs(const T* source) {
+T __ldcs(const T* source) {
   return *source;
 }

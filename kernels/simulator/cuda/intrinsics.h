@@ -62,11 +62,11 @@ inline unsigned __brev(unsigned x) {
 }
 
 template <class Type>
-TC_IN_CALLER void __stcg(Type* target, Type value) {
+void __stcg(Type* target, Type value) {
   *target = value;
 }
 template <class Type>
-TC_IN_CALLER void __stcs(Type* target, Type value) {
+void __stcs(Type* target, Type value) {
   *target = value;
 }
 inline void __threadfence_system() { __threadfence(); }

@@ -18,9 +18,6 @@
 // address. The scheduler replaces that function, and answers with the block's shared memory.
 #define __shared__ thread_local
 
-// For what stands for one instruction, so that a report can name the line that uses it.
-#define TC_IN_CALLER [[gnu::always_inline]] inline
-
 using size_t = decltype(sizeof(0));
 
 extern "C" {

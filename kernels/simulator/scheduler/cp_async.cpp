@@ -11,7 +11,10 @@ void cp_async(void* target, const void* source, int source_bytes, Site site) {
   check_alignment(uintptr_t(source), 16, "the source of cp.async", site);
   AsyncCopy copy{static_cast<u8*>(target), {}, site};
   if (launch.watched) watch_access(source, source_bytes, Kind::kRead, site);
-  if (launch.races) watch_copy_target(running_block(), target, 16, start_copy(observer.agent, site));
+  if (launch.counts)
+    count_access(*running, offset_in(running_block(), target), 16, 16, true, place_of(site));
+  if (launch.races)
+    watch_copy_target(running_block(), target, 16, start_copy(observer.agent, site));
   if (source_bytes) memcpy(copy.bytes, source, source_bytes);
   memset(target, kPoison, 16);
   running->copies.push(copy);

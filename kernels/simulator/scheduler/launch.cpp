@@ -31,7 +31,9 @@ int search_library(dl_phdr_info* library, size_t, void* data) {
   }
   if (search.entry - library->dlpi_addr >= end) return false;
   first_writable = std::min(first_writable, end);
-  search.found = {library->dlpi_addr, shared_bytes, library->dlpi_tls_modid,
+  search.found = {library->dlpi_addr,
+                  shared_bytes,
+                  library->dlpi_tls_modid,
                   {base + first_writable, end - first_writable, nullptr, Rights::kWrite},
                   {base, first_writable, nullptr, Rights::kRead}};
   return true;
@@ -50,6 +52,7 @@ extern "C" [[gnu::visibility("default")]] void tc_launch(const Launch* request, 
   launch = *request;
   tc_find_library(launch.entry, &kernel_library);
   run_catching_faults(run_grid, *report);
+  report_traffic(*report);
   stop_watching();
   discard_clusters();
 }

@@ -78,9 +78,9 @@ void mbarrier_wait(void* pointer, u32 parity, Site site) {
   Block& block = running_block();
   const u32 address = shared_address(pointer, site);
   if (mbarrier_at(block, address, site).parity != parity) {
- if (launch.races) order_mbarrier_wait(block, address, *running);
- return;
-}
+    if (launch.races) order_mbarrier_wait(block, address, *running);
+    return;
+  }
   block.waiters.push_back({address, running});
   suspend("mbarrier_wait", site);
 }

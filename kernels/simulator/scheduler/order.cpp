@@ -229,7 +229,8 @@ void release_through(const void* address) {
     if (!releases.empty() && releases.back().view == view) continue;
     releases.push_back({now, view});
     for (const Stamp stamp : *view) {
-      const bool is_other_flag = stamp.group >= group_of_flag(0) && u32(stamp.group) != found->second;
+      const bool is_other_flag =
+          stamp.group >= group_of_flag(0) && u32(stamp.group) != found->second;
       if (is_other_flag) flag.links.push_back({now, stamp});
     }
   }

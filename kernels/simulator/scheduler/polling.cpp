@@ -1,6 +1,6 @@
 // Loops that wait on memory, with volatile reads or atomics. A thread that keeps coming back to one
 // address gives way, which is harmless if it was not waiting after all.
-#include "state.h"
+#include "watch.h"
 
 namespace tc::sim {
 namespace {
@@ -28,7 +28,8 @@ void note_poll(const void* address, Site site) {
     thread.repeats = 0;
   }
   if (address != thread.polled || ++thread.repeats % kPollsInTurn) return;
-  ++fruitless_turns;
+  // Plain accesses are a sign of work, and open windows would hide them.
+  if (++fruitless_turns == kMostFruitlessTurns / 2) close_windows();
   thread.warp->polling |= 1u << lane;
   suspend("a loop that waits on memory", site);
 }

@@ -21,9 +21,14 @@ bool is_strong(Kind kind) { return kind >= Kind::kVolatileRead; }
 bool is_store(Kind kind) { return kind == Kind::kWrite || kind == Kind::kVolatileWrite; }
 
 void describe(char (&text)[1024], const Record& record) {
-  static constexpr const char* kKinds[] = {
-      "a read",          "a write", "a write",       "an asynchronous read", "an asynchronous write",
-      "a volatile read", "a volatile write", "an atomic update"};
+  static constexpr const char* kKinds[] = {"a read",
+                                           "a write",
+                                           "a write",
+                                           "an asynchronous read",
+                                           "an asynchronous write",
+                                           "a volatile read",
+                                           "a volatile write",
+                                           "an atomic update"};
   u32 block = record.agent >> kBlockShift, thread = record.agent % (1 << kThreadBits);
   if (record.agent >> kThreadBits & 1) {
     block = block - block % launch.cluster + record.issuer / threads_per_block();

@@ -24,13 +24,17 @@ inline void remember(Record (&kept)[2], const Record& access) {
   kept[1] = access;
 }
 
-[[gnu::always_inline]] inline void check_read(Shadow& shadow, u64 offset, u64 bytes, u32 place) {
+inline void check_read(Shadow& shadow, u64 offset, u64 bytes, u32 place) {
   Cell* cell = shadow.cell(offset, bytes);
   if (cell && is_plainly_ordered(cell->store) && cell->updates[1].time == 0) {
     remember(cell->reads, {observer.agent, now, place, Kind::kRead});
   } else {
     check_race(shadow, offset, bytes, {observer.agent, now, place, Kind::kRead});
   }
+}
+
+inline void check_write(Shadow& shadow, u64 offset, u64 bytes, u32 place) {
+  check_race(shadow, offset, bytes, {observer.agent, now, place, Kind::kWrite});
 }
 
 }  // namespace tc::sim

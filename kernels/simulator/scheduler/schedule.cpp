@@ -21,7 +21,7 @@ Warp& choose_warp() {
     if (cluster.alive_threads == 0) {
       replace_finished_cluster();
     } else if (!open_cluster_barrier_if_complete() && !land_awaited_load() &&
- !wake_polling_threads()) {
+               !wake_polling_threads()) {
       report_deadlock();
     }
   }
@@ -55,6 +55,7 @@ void execute_if_gathered(const Thread& member) {
   warp.gathering &= ~lanes;
   warp.runnable |= lanes;
   if (launch.races) order_lanes(warp, lanes);
+  if (launch.counts && lanes == warp.alive) close_requests(warp);
   member.collective->execute(warp, lanes);
 }
 
@@ -74,6 +75,7 @@ void retire(Thread& thread) {
   --cluster.alive_threads;
   for_each_bit(warp.gathering, [&](int i) { execute_if_gathered(warp.threads[i]); });
   if (warp.alive) return;
+  if (launch.counts) close_requests(warp);
   Block& block = *warp.block;
   if (--block.alive_warps) {
     open_if_complete(block, block.barriers[0]);

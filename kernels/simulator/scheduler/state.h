@@ -23,7 +23,7 @@ constexpr char kSharedSpace[] = "shared memory", kGlobalSpace[] = "global memory
 
 enum class Rights : u8 { kNone, kRead, kWrite };
 
-// Python's ctypes structures mirror these five.
+// Python's ctypes structures mirror these six.
 struct Region {  // of global memory
   u8* start;
   u64 bytes;
@@ -47,10 +47,17 @@ struct Launch {
   bool guard_start;  // which end of shared memory touches a guard page
   bool watched;      // the kernel reports its accesses, and `regions` has its arrays
   bool races;
+  bool counts;     // its traffic
   bool quiet;      // printf does nothing
   u8 absent_byte;  // what a shuffle gets from a lane that takes no part
   const Region* regions;
   u32 region_count;
+};
+
+struct Traffic {  // of one instruction, in the whole launch
+  Site site;
+  bool is_shared;
+  u64 requests, transactions, ideal;
 };
 
 struct Report {
@@ -58,6 +65,8 @@ struct Report {
   u64 address;        // of a bad access to global memory, or 0
   char text[4096];
   char absent_lanes[1024];  // the shuffles that have read from one, a line each
+  const Traffic* traffic;   // until the next launch
+  u64 traffic_count;
 };
 
 struct TensorMap {
@@ -156,6 +165,7 @@ struct Warp {
   u32 gathering;                  // lanes that wait for others to join a collective
   Tally tally;                    // of the last block barrier that it passed
   u32 polling;                    // lanes that have given way in a loop that waits on memory
+  bool moves_fragment;            // through a layout that no GPU has, so its traffic is not counted
   Time synced;                    // when all its lanes last met
   std::vector<Issuer> issuers;    // of its wgmmas in flight
 

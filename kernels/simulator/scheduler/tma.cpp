@@ -71,10 +71,10 @@ void for_each_row(const TensorMap& map, const Coordinates& corner, Visit visit) 
 
 std::vector<u8> read_box(const TensorMap& map, const Coordinates& corner, Site site) {
   std::vector<u8> box(box_bytes(map));
-  for_each_row(map, corner,
-               [&](u32 offset, const u8* row, u32 bytes) {
- if (launch.watched) watch_access(row, bytes, Kind::kAsyncRead, site);
- memcpy(&box[offset], row, bytes); });
+  for_each_row(map, corner, [&](u32 offset, const u8* row, u32 bytes) {
+    if (launch.watched) watch_access(row, bytes, Kind::kAsyncRead, site);
+    memcpy(&box[offset], row, bytes);
+  });
   if (map.rounds_to_tf32) {
     u32* words = reinterpret_cast<u32*>(box.data());
     for (size_t i = 0; i < box.size() / 4; ++i) words[i] = round_to_tf32_even(words[i]);
@@ -98,7 +98,8 @@ std::vector<u8> read_pixels(const TensorMap& map, Coordinates at, int dx, int dy
   one_pixel.box[1] = one_pixel.box[2] = one_pixel.box[3] = 1;
   std::vector<u8> box;
   for (int pixel = 0; pixel < map.box[1]; ++pixel) {
-    const auto row = read_box(one_pixel, {4, {at.at[0], at.at[1] + dx, at.at[2] + dy, at.at[3]}}, site);
+    const auto row =
+        read_box(one_pixel, {4, {at.at[0], at.at[1] + dx, at.at[2] + dy, at.at[3]}}, site);
     box.insert(box.end(), row.begin(), row.end());
     int axis = 0;
     for (; axis < 2; ++axis) {
@@ -226,7 +227,8 @@ void tma_store(const void* map_pointer, const void* source, const Coordinates& c
     if (corner.at[axis] < 0)
       fault(kIllegalInstruction, site, "a TMA store has a negative coordinate");
   }
-  running->stores.push({map, corner, checked_box_address(source, map, site), site, launch.races ? issuer_now(false) : Issuer{}});
+  running->stores.push({map, corner, checked_box_address(source, map, site), site,
+                        launch.races ? issuer_now(false) : Issuer{}});
 }
 
 void tma_store_commit() { running->stores.commit(); }

@@ -50,8 +50,8 @@ View Gathering::take() {
       const bool is_latest = i == 0 || stamps_[i - 1].group != stamps_[i].group;
       if (is_latest && !is_implied(stamps_[i], stamps_)) kept.push_back(stamps_[i]);
     }
-    const auto same = std::find_if(views_.begin(), views_.end(),
-                                   [&](const View& view) { return *view == kept; });
+    const auto same =
+        std::find_if(views_.begin(), views_.end(), [&](const View& view) { return *view == kept; });
     result = same != views_.end() ? *same : std::make_shared<std::vector<Stamp>>(std::move(kept));
   }
   views_.clear();

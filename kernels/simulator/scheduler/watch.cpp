@@ -1,11 +1,14 @@
 // Takes a watched kernel's accesses: finds the memory that each is in, checks its bounds, and
-// passes it on to the race check.
+// passes it on to the race check and the count of traffic.
 #include <cstdio>
 #include <map>
 
 #include "races.h"
 
 namespace tc::sim {
+
+Window windows[2][kWindows];
+
 namespace {
 
 // tensorcraft/runtime/_simulator/_lines.py turns "<code>:offset" into a line.
@@ -28,10 +31,11 @@ struct Stray {
   u32 place;
 } stray;
 
-// Where an access went. Null if there is nothing to check.
 struct Target {
-  Shadow* shadow;
-  u64 offset;
+  Shadow* shadow;               // null if there is no race to look for
+  u64 offset;                   // from the multiple of 16 at which its memory starts
+  const WatchedRegion* region;  // null for shared memory
+  bool is_found = true;
 };
 
 u32 place_of_code(const void* code) { return uintptr_t(code) - kernel_library.base - 1; }
@@ -46,10 +50,11 @@ const char* verb(bool writes) { return writes ? "write" : "read"; }
 
 [[gnu::noinline]] void check_elsewhere(const u8* address, u64 bytes, bool writes, u32 place) {
   if (is_near_shared_memory(address)) {
-    fault(kIllegalAddress, site_of(place),
-          "a %s of %llu bytes outside shared memory, at byte %lld of the dynamic part, which has %u",
-          verb(writes), bytes, i64(address - running_block().shared) - dynamic_offset(),
-          launch.dynamic_bytes);
+    fault(
+        kIllegalAddress, site_of(place),
+        "a %s of %llu bytes outside shared memory, at byte %lld of the dynamic part, which has %u",
+        verb(writes), bytes, i64(address - running_block().shared) - dynamic_offset(),
+        launch.dynamic_bytes);
   }
   for (u32 i = 0; i < launch.region_count; ++i) {
     if (u64(address - regions[i].start) + kNearBytes < regions[i].bytes + 2 * kNearBytes) {
@@ -87,16 +92,57 @@ const char* verb(bool writes) { return writes ? "write" : "read"; }
     if (region.rights_of_bytes || (writes && region.rights != Rights::kWrite)) {
       check_rights(region, inside, bytes, writes, place);
     }
-    return {region.shadow.get(), inside + uintptr_t(region.start) % 16};
+    return {region.shadow.get(), inside + uintptr_t(region.start) % 16, &region};
   }
   check_elsewhere(address, bytes, writes, place);
-  return {};
+  return {nullptr, 0, nullptr, false};
 }
 
-void watch(const void* address, u64 bytes, Kind kind, u32 place, Time time) {
+// Arrays count as starting on a sector, as a GPU's allocations do. Constants do not count.
+void count(const Thread& thread, const Target& target, u64 bytes, u64 alignment, u32 place) {
+  if (!target.is_found || target.region == &regions.back()) return;
+  const u64 array = target.region ? target.region - regions.data() : 0;
+  count_access(thread, (array << 48) + target.offset, bytes, alignment, !target.region, place);
+}
+
+// The compiler does not tell a struct's alignment. A power of two would have come as one access if
+// it were aligned to its size.
+u64 likely_alignment(u64 bytes) { return bytes == 4 ? 2 : bytes == 2 ? 1 : bytes <= 16 ? 4 : 16; }
+
+[[gnu::noinline]] void watch(const void* address, u64 bytes, Kind kind, u32 place,
+                             u64 alignment = 16) {
   if (bytes == 0) return;
-  const auto [shadow, offset] = find(address, bytes, writes(kind), place);
-  if (shadow) check_race(*shadow, offset, bytes, {observer.agent, time, place, kind});
+  const Target target = find(address, bytes, writes(kind), place);
+  if (launch.counts && kind != Kind::kAsyncRead && kind != Kind::kAsyncWrite) {
+    count(*running, target, bytes, alignment, place);
+  }
+  if (target.shadow)
+    check_race(*target.shadow, target.offset, bytes, {observer.agent, now, place, kind});
+}
+
+// Spares the instruction further calls while it stays in the same memory.
+void open_window(const Target& target, bool writes, const void* code) {
+  if (!target.is_found || (target.region && target.region->rights_of_bytes)) return;
+  u64 start = uintptr_t(running_block().shared), bytes = launch.static_bytes;
+  if (target.region) {
+    start = uintptr_t(target.region->start);
+    bytes = target.region->bytes;
+  } else if (target.offset >= launch.static_bytes) {
+    start += dynamic_offset();
+    bytes = launch.dynamic_bytes;
+  }
+  windows[writes][uintptr_t(code) / 4 % kWindows] = {start, start + bytes};
+}
+
+template <Kind kKind>
+[[gnu::always_inline]] inline void watch_plain(const void* address, u64 bytes, u64 alignment,
+                                               const void* code) {
+  const u32 place = place_of_code(code);
+  fruitless_turns = 0;
+  if (launch.counts) return watch(address, bytes, kKind, place, alignment);
+  const Target target = find(address, bytes, writes(kKind), place);
+  if (!target.shadow) return open_window(target, writes(kKind), code);
+  (writes(kKind) ? check_write : check_read)(*target.shadow, target.offset, bytes, place);
 }
 
 void add_region(const Region& region, const char* space) {
@@ -124,7 +170,7 @@ Site site_of(u32 place) {
 void start_watching() {
   for (u32 i = 0; i < launch.region_count; ++i) add_region(launch.regions[i], kGlobalSpace);
   add_region(kernel_library.variables, "a __device__ variable");
-  add_region(kernel_library.constants, kGlobalSpace);
+  add_region(kernel_library.constants, kGlobalSpace);  // last
   if (launch.races) start_ordering();
 }
 
@@ -138,7 +184,10 @@ void start_watching(Cluster& started) {
   }
 }
 
+void close_windows() { memset(windows, 0, sizeof(windows)); }
+
 void stop_watching() {
+  if (launch.watched) close_windows();
   regions.clear();
   forget_suspicions();
   stray = {};
@@ -152,39 +201,43 @@ Site site_of_stray_access(const void* address) {
 }
 
 void watch_read(const void* address, u64 bytes, const void* code) {
-  const u32 place = place_of_code(code);
-  fruitless_turns = 0;
-  const auto [shadow, offset] = find(address, bytes, false, place);
-  if (shadow) check_read(*shadow, offset, bytes, place);
+  watch_plain<Kind::kRead>(address, bytes, 16, code);
 }
 
 void watch_write(const void* address, u64 bytes, const void* code) {
-  fruitless_turns = 0;
-  watch(address, bytes, Kind::kWrite, place_of_code(code), now);
+  watch_plain<Kind::kWrite>(address, bytes, 16, code);
+}
+
+void watch_range_read(const void* address, u64 bytes, const void* code) {
+  watch_plain<Kind::kRead>(address, bytes, likely_alignment(bytes), code);
+}
+
+void watch_range_write(const void* address, u64 bytes, const void* code) {
+  watch_plain<Kind::kWrite>(address, bytes, likely_alignment(bytes), code);
 }
 
 void watch_volatile_read(const void* address, u64 bytes, const void* code) {
   note_poll(address, site_of(place_of_code(code)));
   if (launch.races) acquire_through(address);
-  watch(address, bytes, Kind::kVolatileRead, place_of_code(code), now);
+  watch(address, bytes, Kind::kVolatileRead, place_of_code(code));
 }
 
 void watch_volatile_write(const void* address, u64 bytes, const void* code) {
-  watch(address, bytes, Kind::kVolatileWrite, place_of_code(code), now);
+  watch(address, bytes, Kind::kVolatileWrite, place_of_code(code));
   if (launch.races) release_through(address);
   note_signal();
 }
 
 [[gnu::noinline]] void* watch_copy(void* to, const void* from, u64 bytes, const void* code) {
   const u32 place = place_of_code(code ? code : __builtin_return_address(0));
-  if (!is_on_own_stack(from)) watch(from, bytes, Kind::kRead, place, now);
-  if (!is_on_own_stack(to)) watch(to, bytes, Kind::kWrite, place, now);
+  if (!is_on_own_stack(from)) watch(from, bytes, Kind::kRead, place, likely_alignment(bytes));
+  if (!is_on_own_stack(to)) watch(to, bytes, Kind::kWrite, place, likely_alignment(bytes));
   return memmove(to, from, bytes);
 }
 
 [[gnu::noinline]] void* watch_fill(void* to, int byte, u64 bytes, const void* code) {
   const u32 place = place_of_code(code ? code : __builtin_return_address(0));
-  if (!is_on_own_stack(to)) watch(to, bytes, Kind::kWrite, place, now);
+  if (!is_on_own_stack(to)) watch(to, bytes, Kind::kWrite, place, likely_alignment(bytes));
   return memset(to, byte, bytes);
 }
 
@@ -197,12 +250,13 @@ void watch_volatile_write(const void* address, u64 bytes, const void* code) {
 
 [[gnu::noinline]] void end_atomic(void* address, const void* value, u64 bytes, bool compares) {
   const u32 place = place_of_code(__builtin_return_address(0));
-  if (const auto [shadow, offset] = find(address, bytes, true, place); shadow) {
-    if (compares) excuse_read_before_swap(*shadow, offset, bytes);
+  if (launch.races) {
+    const Target target = find(address, bytes, true, place);
+    if (compares && target.shadow) excuse_read_before_swap(*target.shadow, target.offset, bytes);
     acquire_through(address);
-    check_race(*shadow, offset, bytes, {observer.agent, now, place, Kind::kAtomic});
-    release_through(address);
   }
+  watch(address, bytes, Kind::kAtomic, place);
+  if (launch.races) release_through(address);
   const bool changes = memcmp(address, value, bytes) != 0;
   memcpy(address, value, bytes);
   changes ? note_signal() : note_poll(address, site_of(place));
@@ -213,14 +267,17 @@ int print(const char* format, __builtin_va_list values) {
 }
 
 void watch_access(const void* address, u64 bytes, Kind kind, Site site) {
-  watch(address, bytes, kind, place_of(site), now);
+  watch(address, bytes, kind, place_of(site));
 }
 
 // The warp has just synchronized, and the access counts as a part of that.
 void watch_lane(const Thread& thread, const void* address, u64 bytes, Kind kind) {
-  if (!launch.races) return;
+  const u32 place = place_of(thread.site);
+  const Target target = find(address, bytes, writes(kind), place);
+  if (launch.counts) count(thread, target, bytes, 16, place);
+  if (!target.shadow) return;
   observe_as(thread);
-  watch(address, bytes, kind, place_of(thread.site), now - 1);
+  check_race(*target.shadow, target.offset, bytes, {observer.agent, now - 1, place, kind});
 }
 
 Record start_copy(Agent agent, Site site) {

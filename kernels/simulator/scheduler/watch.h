@@ -70,11 +70,18 @@ void excuse_read_before_swap(Shadow& shadow, u64 offset, u64 bytes);
 void settle_suspicions();
 void forget_suspicions();
 
+// traffic.cpp. An access that is wider than its alignment takes several instructions.
+void count_access(const Thread& thread, u64 address, u64 bytes, u64 alignment, bool is_shared,
+                  u32 place);
+void close_requests(Warp& warp);  // its lanes have all met, or exited
+void report_traffic(Report& report);
+
 // watch.cpp. A place is a line of a kernel, or an address in its code, as one number.
 u32 place_of(Site site);
 Site site_of(u32 place);
 void start_watching();
 void start_watching(Cluster& started);
+void close_windows();
 void stop_watching();
 Site site_of_stray_access(const void* address);
 // For the instructions, in shared or global memory. The kernel must be a watched one.

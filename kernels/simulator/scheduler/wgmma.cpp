@@ -75,12 +75,14 @@ void compute_product(Warp& warp, size_t index) {
     }
   } else if (issued.positions.word) {
     u8 kept[kMaxRows * kMaxDepthBytes / 2];
-    read_operand(kept, *warp.block, issued.a, warp.number % 4 * p.m, p.m, p.k_bytes / 2, true, issued.site, reader);
+    read_operand(kept, *warp.block, issued.a, warp.number % 4 * p.m, p.m, p.k_bytes / 2, true,
+                 issued.site, reader);
     Positions positions[kLanes];
     for (int i = 0; i < kLanes; ++i) positions[i] = warp.threads[i].products[index].positions;
     expand_sparse(a, kept, positions, issued.site);
   } else {
-    read_operand(a, *warp.block, issued.a, warp.number % 4 * p.m, p.m, p.k_bytes, p.a_k_major, issued.site, reader);
+    read_operand(a, *warp.block, issued.a, warp.number % 4 * p.m, p.m, p.k_bytes, p.a_k_major,
+                 issued.site, reader);
   }
   read_operand(b, *warp.block, issued.b, 0, p.n, p.k_bytes, p.b_k_major, issued.site, reader);
   const int count = p.n / 2, columns = p.n;

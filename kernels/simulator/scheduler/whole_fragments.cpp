@@ -20,6 +20,7 @@ void execute_tile_meeting(Warp& warp, u32) {
   }
   check_alignment(tile.start, 16, "a WMMA tile", site);
   check_alignment(tile.stride_bytes, 16, "a WMMA stride", site);
+  warp.moves_fragment = true;
 }
 
 struct FragmentRun {

@@ -38,10 +38,12 @@ void execute_wmma_transfer(Warp& warp, u32) {
   const Site site = warp.threads[0].site;
   check_shared(t.memory, (t.rows - 1) * t.stride_bytes + t.row_bytes, 16, "a WMMA tile", site);
   check_alignment(t.stride_bytes, 16, "a WMMA stride", site);
+  warp.moves_fragment = true;
   for (int row = 0; launch.watched && row < t.rows; ++row) {
     watch_lane(warp.threads[row % kLanes], t.memory + row * t.stride_bytes, t.row_bytes,
                kLoads ? Kind::kRead : Kind::kMatrixWrite);
   }
+  warp.moves_fragment = false;
   for_each_word(t.rows * t.row_bytes, [&](int i, int j, int word) {
     u32& held = warp.operands<WmmaTransfer>(i).fragment[j];
     u8* stored = t.memory + 4 * word / t.row_bytes * t.stride_bytes + 4 * word % t.row_bytes;

@@ -106,7 +106,12 @@ def _compile(command: Sequence[str], name: str, source: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="tensorcraft-", dir=scratch_folder()) as folder:
         library = Path(folder, "library.so")
         with compiling(name, "the simulator"):
-            answer = run_tool([*command, "-x", "c++", "-", "-o", str(library)], source, TMPDIR=folder, PWD=COMPILER_FOLDER)
+            answer = run_tool(
+                [*command, "-x", "c++", "-", "-o", str(library)],
+                source,
+                TMPDIR=folder,
+                PWD=COMPILER_FOLDER,
+            )
         if answer.returncode != 0:
             raise failed(name, "the simulator", answer.stderr, source)
         return library.read_bytes()

@@ -15,10 +15,10 @@ from .._operand import Operand
 from .._plan import Launch, Plan, Program, TensorMap, pack_parameter
 from ._kernel import Kernel, load_kernel
 from ._limits import check_launch
-from ._lines import with_lines
+from ._lines import traffic_with_lines, with_lines
 from ._memory import GlobalMemory
 from ._pages import bytes_at
-from ._scheduler import Arrangement, Watch, machine_lock, scheduler
+from ._scheduler import Arrangement, Traffic, Watch, machine_lock, scheduler
 from ._tensor_map import encode
 
 # Repeated, a large positive and a large negative number in every format: a sum, a maximum or a
@@ -30,16 +30,24 @@ class SimulatorExecutor:
     """Runs plans for `device` on arrays in host memory.
 
     Unless `arrangement` fixes it, each plan draws one from its shapes: a call behaves the same
-    every time, and a range of sizes meets all four.
+    every time, and a range of sizes meets all four. `traffic` gets what each launch's accesses
+    would cost a GPU.
     """
 
-    def __init__(self, device: Device, arrangement: Arrangement | None = None, races: bool = False) -> None:
+    def __init__(
+        self,
+        device: Device,
+        arrangement: Arrangement | None = None,
+        races: bool = False,
+        traffic: list[Traffic] | None = None,
+    ) -> None:
         self.device = device
-        self._races = races
+        self._races, self._traffic = races, traffic
+        self._watches = races or traffic is not None
         self._arrangement = arrangement
 
     def compile(self, spec: KernelSpec) -> bool:
-        return load_kernel(spec, self.device.features, self._races)[1]
+        return load_kernel(spec, self.device.features, self._watches)[1]
 
     def load(self, plan: Plan, inputs: Sequence[Operand]) -> tuple[Program, list[bool]]:
         loaded = [self._kernel(launch) for launch in plan.launches]
@@ -48,12 +56,14 @@ class SimulatorExecutor:
         for launch, kernel in zip(plan.launches, kernels):
             check_launch(launch, kernel, self.device)
         arrangement = self._arrangement or _draw_arrangement(plan, inputs)
-        program = _Program(self.device, plan, tuple(inputs), kernels, arrangement, self._races)
+        program = _Program(
+            self.device, plan, tuple(inputs), kernels, arrangement, self._races, self._traffic
+        )
         return program, [compiled for _, _, compiled in loaded]
 
     def _kernel(self, launch: Launch) -> tuple[Launch, Kernel, bool]:
         if isinstance(launch.kernel, KernelSpec):
-            return launch, *load_kernel(launch.kernel, self.device.features, self._races)
+            return launch, *load_kernel(launch.kernel, self.device.features, self._watches)
         user, compiled = launch.kernel.take(self)
         # A driver would take the size of its clusters from the kernel's own attribute.
         return launch._replace(cluster=max(user.kernel.cluster, 1)), user.kernel, compiled
@@ -73,6 +83,7 @@ class _Program:
     kernels: tuple[Kernel, ...]
     arrangement: Arrangement
     races: bool
+    traffic: list[Traffic] | None
 
     def fits(self, stream: int) -> bool:
         return True
@@ -82,7 +93,8 @@ class _Program:
         with contextlib.closing(GlobalMemory(self.arrangement.guard_start, plan.names)) as memory:
             memory.copy_in(self.inputs, plan.results, plan.scratch_bytes, pointers)
             for launch, kernel in zip(plan.launches, self.kernels):
-                watch = Watch(memory.extents(), self.races) if kernel.watched else None
+                counts = self.traffic is not None
+                watch = Watch(memory.extents(), self.races, counts) if kernel.watched else None
                 if watch is None or isinstance(launch.kernel, KernelSpec):
                     self._launch(launch, kernel, memory, numbers, watch)
                 else:
@@ -96,7 +108,12 @@ class _Program:
                 )
 
     def _launch_users(
-        self, launch: Launch, kernel: Kernel, memory: GlobalMemory, numbers: Sequence[Any], watch: Watch
+        self,
+        launch: Launch,
+        kernel: Kernel,
+        memory: GlobalMemory,
+        numbers: Sequence[Any],
+        watch: Watch,
     ) -> None:
         """If a shuffle reads from an absent lane, runs again to see whether that value matters."""
         variables = bytes_at(*kernel.variables)
@@ -109,7 +126,7 @@ class _Program:
         for byte in _OTHER_ABSENT_BYTES:
             memory.reset()
             variables[...] = initial
-            again = replace(watch, races=False, quiet=True, absent_byte=byte)
+            again = replace(watch, races=False, counts=False, quiet=True, absent_byte=byte)
             try:
                 self._launch(launch, kernel, memory, numbers, again)
                 if all(map(np.array_equal, outputs, first)):
@@ -125,7 +142,12 @@ class _Program:
             )
 
     def _launch(
-        self, launch: Launch, kernel: Kernel, memory: GlobalMemory, numbers: Sequence[Any], watch: Watch | None
+        self,
+        launch: Launch,
+        kernel: Kernel,
+        memory: GlobalMemory,
+        numbers: Sequence[Any],
+        watch: Watch | None,
     ) -> list[str]:
         """Returns the shuffles that have read from a lane that takes no part."""
         name = launch.kernel.name
@@ -135,11 +157,13 @@ class _Program:
             else pack_parameter(parameter, memory.pointers, numbers)
             for parameter in launch.parameters
         ]
-        fault, shuffles = scheduler().run(
+        fault, shuffles, traffic = scheduler().run(
             kernel.entry, kernel.static_shared_bytes, launch, arguments, self.arrangement, watch
         )
         ctypes.CDLL(None).fflush(None)  # what the kernel has printed
         if fault is not None:
             place = f"; {memory.describe(fault.address)}" if fault.address else ""
             raise CudaError(fault.name, with_lines(fault.description, kernel.library) + place, name)
+        if self.traffic is not None:
+            self.traffic.extend(traffic_with_lines(traffic, kernel.library))
         return shuffles

@@ -19,6 +19,7 @@ _FLAGS = (
     "-fwrapv",
     "-ffp-contract=off",
     "-fno-rtti",
+    "-fno-plt",
     "-fno-asynchronous-unwind-tables",
     "-fstack-clash-protection",  # a huge frame must not step over its stack's guard
     # The scheduler provides the sanitizer's handlers, the math library and __shared__ variables.
@@ -32,7 +33,6 @@ _WATCHING_FLAGS = (
     "-DTC_WATCHED=1",
     "-fsanitize=thread",
     "-g1",
-    "-fno-plt",
     "-fno-builtin-printf",
     "-Wl,--wrap=printf",
 )
@@ -42,6 +42,7 @@ _GCC_WATCHING_FLAGS = (
     # These would make accesses that the source does not.
     "-fno-tree-loop-im",
     "-fno-tree-cselim",
+    "-fno-tree-sra",  # it would cut a float4's load into four
 )
 _CLANG_WATCHING_FLAGS = (
     "-fno-sanitize-thread-func-entry-exit",
@@ -86,7 +87,9 @@ def load_kernel(spec: KernelSpec, features: Features, watched: bool) -> tuple[Ke
     compiler = find_compiler()
     source = render(spec, features.flags(), (SOURCES, KERNELS), prelude="prelude.h")
     source += _entry_definition(source, spec.name)
-    library = compiler.build(spec.name, source, kernel_flags(compiler, watched), scheduler().build_id)
+    library = compiler.build(
+        spec.name, source, kernel_flags(compiler, watched), scheduler().build_id
+    )
     try:
         kernel = open_kernel(library, watched)
     except OSError as error:

@@ -8,26 +8,31 @@ from typing import NamedTuple
 
 from ...jit._render import KERNELS
 from ._compiler import COMPILER_FOLDER, run_tool, scratch_folder
-from ._scheduler import SOURCES
+from ._scheduler import SOURCES, Traffic
 
-CODE_FILE = "<code>"  # what the scheduler calls the file of a line that is an address
-_ADDRESS = re.compile(rf"{CODE_FILE}:(\d+)")
+_CODE_FILE = "<code>"  # what the scheduler calls the file of a line that is an address
+_ADDRESS = re.compile(rf"{_CODE_FILE}:(\d+)")
 _TOOLS = ("addr2line", "llvm-addr2line")
 
 
-class Line(NamedTuple):
+class _Line(NamedTuple):
     file: str
-    number: int
+    line: int
 
 
 def with_lines(text: str, library: bytes) -> str:
     """A report, with a line in place of each address."""
-    lines = find_lines(map(int, _ADDRESS.findall(text)), library)
+    lines = _find_lines(map(int, _ADDRESS.findall(text)), library)
     return _ADDRESS.sub(lambda match: "{}:{}".format(*lines[int(match[1])]), text)
 
 
-def find_lines(addresses: Iterable[int], library: bytes) -> dict[int, Line]:
-    lines = {address: Line("a line that needs addr2line", address) for address in addresses}
+def traffic_with_lines(traffic: list[Traffic], library: bytes) -> list[Traffic]:
+    lines = _find_lines((x.line for x in traffic if x.file == _CODE_FILE), library)
+    return [x._replace(**lines[x.line]._asdict()) if x.file == _CODE_FILE else x for x in traffic]
+
+
+def _find_lines(addresses: Iterable[int], library: bytes) -> dict[int, _Line]:
+    lines = {address: _Line("a line that needs addr2line", address) for address in addresses}
     tool = next(filter(None, map(shutil.which, _TOOLS)), None)
     if not lines or tool is None:
         return lines
@@ -38,7 +43,7 @@ def find_lines(addresses: Iterable[int], library: bytes) -> dict[int, Line]:
     # Each address is followed by its line, and then by those of the calls that it was inlined at.
     for address, text in re.findall(r"(?m)^(0x\w+)\n((?:(?!0x\w+$).*\n)*)", answer.stdout):
         calls = [
-            Line(name.removeprefix(f"{COMPILER_FOLDER}/").removeprefix("./"), int(number))
+            _Line(name.removeprefix(f"{COMPILER_FOLDER}/").removeprefix("./"), int(number))
             for name, number in re.findall(r"(?m)^(.*):(\d+)(?: \(.*\))?$", text)
         ]
         if calls:

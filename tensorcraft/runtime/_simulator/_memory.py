@@ -84,7 +84,7 @@ class _Region:
         low, high = min(b.low for b in self.buffers), max(b.high for b in self.buffers)
         rights = _MAY_WRITE if self.is_writable else _MAY_READ
         is_solid = high == low or (
-            first.elements().nbytes == high - low and not first.operand.overlaps_itself
+            first.elements(self.shift).nbytes == high - low and not first.operand.overlaps_itself()
         )
         if is_solid and first.rights == rights:
             return Extent(low + self.shift, high - low, 0, rights)

@@ -49,13 +49,26 @@ class Watch:
 
     extents: Sequence[Extent]
     races: bool
+    counts: bool  # the traffic
     quiet: bool = False  # printf does nothing
     absent_byte: int = POISON  # what a shuffle gets from a lane that takes no part
+
+
+class Traffic(NamedTuple):
+    """What one instruction would cost a GPU in one launch. See scheduler/traffic.cpp."""
+
+    file: str
+    line: int
+    is_shared: bool
+    requests: int
+    transactions: int
+    ideal: int
 
 
 class Outcome(NamedTuple):
     fault: Fault | None
     absent_lanes: list[str]  # for each line whose shuffle has read from one: which, and where
+    traffic: list[Traffic]
 
 
 class _Region(ctypes.Structure):
@@ -90,11 +103,20 @@ class _Launch(ctypes.Structure):
         ("guard_start", ctypes.c_bool),
         ("watched", ctypes.c_bool),
         ("races", ctypes.c_bool),
+        ("counts", ctypes.c_bool),
         ("quiet", ctypes.c_bool),
         ("absent_byte", ctypes.c_uint8),
         ("regions", ctypes.POINTER(_Region)),
         ("region_count", ctypes.c_uint32),
     )
+
+
+class _Site(ctypes.Structure):
+    _fields_ = (("file", ctypes.c_char_p), ("line", ctypes.c_int))
+
+
+class _Traffic(ctypes.Structure):
+    _fields_ = (("site", _Site), ("is_shared", ctypes.c_bool), ("counts", ctypes.c_uint64 * 3))
 
 
 class _Report(ctypes.Structure):
@@ -103,6 +125,8 @@ class _Report(ctypes.Structure):
         ("address", ctypes.c_uint64),
         ("text", ctypes.c_char * 4096),
         ("absent_lanes", ctypes.c_char * 1024),
+        ("traffic", ctypes.POINTER(_Traffic)),
+        ("traffic_count", ctypes.c_uint64),
     )
 
 
@@ -153,16 +177,20 @@ class Scheduler:
         )
         if watch is not None:
             request.watched, request.races, request.quiet = True, watch.races, watch.quiet
-            request.absent_byte = watch.absent_byte
+            request.counts, request.absent_byte = watch.counts, watch.absent_byte
             request.regions = (_Region * len(watch.extents))(*watch.extents)
             request.region_count = len(watch.extents)
         report = _Report()
         with machine_lock:
             self._library.tc_launch(ctypes.byref(request), ctypes.byref(report))
+            traffic = [
+                Traffic(x.site.file.decode(errors="replace"), x.site.line, x.is_shared, *x.counts)
+                for x in report.traffic[: report.traffic_count]
+            ]
         if report.error is None:
-            return Outcome(None, report.absent_lanes.decode(errors="replace").splitlines())
+            return Outcome(None, report.absent_lanes.decode(errors="replace").splitlines(), traffic)
         text = report.text.decode(errors="replace")
-        return Outcome(Fault(report.error.decode(), text, report.address), [])
+        return Outcome(Fault(report.error.decode(), text, report.address), [], [])
 
 
 def scheduler() -> Scheduler:

@@ -33,7 +33,12 @@ def load(executor: SimulatorExecutor, source: UserSource) -> tuple["SimulatedKer
     declaration = unit.declaration(source.name)
     text = _for_the_host(unit.text) + _entry_definition(source.name, declaration)
     options = [option for option in source.options if option.startswith(("-D", "-U", "-std="))]
-    flags = (*kernel_flags(compiler, watched=True), *_FLAGS, *(() if compiler.is_clang else _GCC_FLAGS), *options)
+    flags = (
+        *kernel_flags(compiler, watched=True),
+        *_FLAGS,
+        *(() if compiler.is_clang else _GCC_FLAGS),
+        *options,
+    )
     with source.explaining_errors(unit):
         library = compiler.build(name, text, flags, scheduler().build_id)
         try:

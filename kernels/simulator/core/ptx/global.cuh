@@ -5,7 +5,7 @@
 
 namespace tc::ptx {
 
-TC_IN_CALLER void store_16_bytes(void* target, const Vector<u32, 4>& words) {
+inline void store_16_bytes(void* target, const Vector<u32, 4>& words) {
   *static_cast<Vector<u32, 4>*>(target) = words;
 }
 
