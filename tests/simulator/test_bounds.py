@@ -22,7 +22,7 @@ __global__ void access(const float* x, float* out, int kind, long i) {
   if (kind == 4) out[0] = ((const __half*)x)[2 * i];  // half
   if (kind == 5) out[0] = ((const volatile float*)x)[i];  // volatile
   if (kind == 6) memset(out + i, 0, 4);  // memset
-  if (kind == 7) memcpy(three, x + i, 12), out[0] = three[0];  // memcpy
+  if (kind == 7) memcpy(three, x + i, 12), out[0] = three[0] * three[2];  // memcpy
   if (kind == 8) *(float4*)out = *(const float4*)(x + i);  // vector
   if (kind == 9) tc::ptx::cp_async(dynamic, x + i);  // cp_async
   if (kind == 10) out[0] = dynamic[i];  // shared

@@ -122,9 +122,12 @@ u64 likely_alignment(u64 bytes) { return bytes == 4 ? 2 : bytes == 2 ? 1 : bytes
 
 // Spares the instruction further calls while it stays in the same memory.
 void open_window(const Target& target, bool writes, const void* code) {
-  if (!target.is_found || (target.region && target.region->rights_of_bytes)) return;
+  if (target.region && target.region->rights_of_bytes) return;
   u64 start = uintptr_t(running_block().shared), bytes = launch.static_bytes;
-  if (target.region) {
+  if (!target.is_found) {  // such as a parameter
+    start = uintptr_t(stray.address);
+    bytes = stray.bytes;
+  } else if (target.region) {
     start = uintptr_t(target.region->start);
     bytes = target.region->bytes;
   } else if (target.offset >= launch.static_bytes) {
@@ -193,7 +196,7 @@ void stop_watching() {
   stray = {};
 }
 
-// The kernel gives no address for a pointer that is too large to be one.
+// Linux gives no address for a pointer that is too large to be one.
 Site site_of_stray_access(const void* address) {
   const bool is_it = u64(static_cast<const u8*>(address) - stray.address) < stray.bytes ||
                      (!address && uintptr_t(stray.address) >> 47);

@@ -50,6 +50,10 @@ _CLANG_WATCHING_FLAGS = (
     "-gdwarf-4",
     *("-mllvm", "-tsan-distinguish-volatile"),
     *("-mllvm", "-tsan-instrument-read-before-write"),
+    # Accesses that are merged lose their lines.
+    *("-mllvm", "-simplifycfg-sink-common=false"),
+    *("-mllvm", "-simplifycfg-hoist-common=false"),
+    *("-mllvm", "-enable-tail-merge=false"),
 )
 # Makes GCC reach thread-local variables through __tls_get_addr, whatever its default is.
 _TLS_DIALECTS = {"x86_64": "gnu", "aarch64": "trad"}

@@ -178,7 +178,7 @@ class Scheduler:
         if watch is not None:
             request.watched, request.races, request.quiet = True, watch.races, watch.quiet
             request.counts, request.absent_byte = watch.counts, watch.absent_byte
-            request.regions = (_Region * len(watch.extents))(*watch.extents)
+            request.regions = (_Region * len(watch.extents))(*(_Region(*x) for x in watch.extents))
             request.region_count = len(watch.extents)
         report = _Report()
         with machine_lock:
