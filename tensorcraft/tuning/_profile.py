@@ -18,9 +18,9 @@ _SECONDS = 0.25
 _MOST_ROWS = 20
 _FINDINGS = {
     "shared": "has bank conflicts: it takes {ratio:.1f} times the passes over shared memory that "
-    "it needs; pad or swizzle the array, so that a warp's lanes use different banks",
+    "it needs",
     "global": "is not coalesced: it touches {ratio:.1f} times the 32-byte sectors of global memory "
-    "that it needs; have neighbouring lanes use neighbouring addresses, from an aligned start",
+    "that it needs",
 }
 
 

@@ -30,7 +30,8 @@ __global__ void access(const float* x, float* out, int kind, long i) {
   using namespace nvcuda::wmma;
   fragment<accumulator, 16, 16, 16, float> tile;
   if (kind == 12) load_matrix_sync(tile, x + i, 16, mem_row_major);  // wmma
-  if (kind == 12) load_matrix_sync(tile, x, 16, mem_row_major), out[0] = tile.x[0];
+  if (kind == 12) store_matrix_sync(out, tile, 16, mem_row_major);
+  if (kind == 12) load_matrix_sync(tile, x, 16, mem_row_major), out[512] = tile.x[0];
 }
 
 __device__ int launches;

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.processes import ROOT
 
 import tensorcraft as tc
+from tensorcraft.core._op import OPS
+from tensorcraft.core._verdict import Trial
 from tensorcraft.runtime._plan import Address
 
 from .harness import ARRANGEMENTS, Call, arranged, kernel
@@ -134,3 +137,27 @@ def test_an_endless_wait_is_reported(blocks, step):
     waits = "deadlock.*\n.*a loop that waits on memory at <source>:6"
     with arranged(ARRANGEMENTS[0]), pytest.raises(tc.CudaError, match=waits):
         tc.Kernel(WAITS, "chain")(blocks, 1024, (np.zeros(blocks, np.int32), step))
+
+
+# One for each way in which built-in kernels synchronize. TENSORCRAFT_RACES=1 checks any other test.
+BUILT_IN = (
+    *("gemm, wgmma: float16", "gemm, mma: float16", "gemm, tensor_core: float16"),
+    *("attention: bfloat16", "attention, decode: bfloat16", "softmax, one huge row: bfloat16"),
+    *("spmm: float32", "quantize, blocks: bfloat16"),
+)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_built_in_kernel_has_no_race(name):
+    (sample,) = (x for x in OPS[re.match(r"\w+", name)[0]].samples() if x.name == name)
+    with tc.simulate("sm_90", races=True):
+        trial = Trial(sample)
+        trial.call()
+        assert trial.problem() is None
+
+
+def test_the_page_prints_what_it_says(capsys):
+    page = (ROOT / "docs/simulator.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    said = re.search(r"```text\n(.*?)```", page, re.DOTALL)[1]
+    assert capsys.readouterr().out.split() == said.split()
