@@ -26,7 +26,11 @@ from .ops._attention._config import (
     AttentionVersion as AttentionVersion,
 )
 from .ops._conv._api import conv2d as conv2d
-from .ops._conv._config import ConvVersion as ConvVersion, DirectConvConfig as DirectConvConfig
+from .ops._conv._config import (
+    ConvVersion as ConvVersion,
+    DirectConvConfig as DirectConvConfig,
+    DirectMmaConvConfig as DirectMmaConvConfig,
+)
 from .ops._elementwise._api import (
     add as add,
     divide as divide,

@@ -19,6 +19,7 @@ _KINDS = {
     "fp16": (torch.float16, 2**-10),
     "bf16": (torch.bfloat16, 2**-10),
     "fp32": (torch.float32, 2**-14),
+    "fp64": (torch.float64, 2**-40),
     "tf32": (torch.float32, 2**-7),
 }
 

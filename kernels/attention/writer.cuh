@@ -4,23 +4,9 @@
 #include "attention/careful_row.cuh"
 #include "attention/problem.cuh"
 #include "attention/softmax.cuh"
+#include "core/quad.cuh"
 
 namespace tc::attention {
-
-// Lane i of a quad ends with word i of each lane.
-TC_DEVICE void transpose_in_quad(Vector<u32, 4>& words) {
-#pragma unroll
-  for (int bit = 1; bit <= 2; bit *= 2) {
-    const bool is_upper = threadIdx.x & bit;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (i & bit) continue;
-      const u32 got = __shfl_xor_sync(kAllLanes, is_upper ? words[i] : words[i + bit], bit);
-      words[i] = is_upper ? got : words[i];
-      words[i + bit] = is_upper ? words[i + bit] : got;
-    }
-  }
-}
 
 // A row that saw no key is zero, even if a NaN value met its zero weights.
 template <class Config, class Sums, class Real, class T>

@@ -33,7 +33,7 @@ struct Stack {
   }
 };
 
-// What the naive and direct kernels are given.
+// What the kernels that are not matrix products are given.
 template <class T, class Output>
 struct Convolution {
   Stack<T> images, filters;

@@ -8,6 +8,7 @@ import tensorcraft as tc
 
 X, WEIGHT = blank((2, 64, 8, 9), np.float16), blank((6, 64, 3, 3), np.float16)
 DEPTHWISE = {"weight": blank((64, 1, 3, 3), np.float16), "groups": 64}
+CUT = tc.DirectMmaConvConfig
 FLOAT32 = {"x": blank(X.shape, np.float32), "weight": blank(WEIGHT.shape, np.float32)}
 
 
@@ -40,6 +41,23 @@ FLOAT32 = {"x": blank(X.shape, np.float32), "weight": blank(WEIGHT.shape, np.flo
         (TypeError, "config is a tuple", {"config": (64, 64)}),
         (tc.ConfigError, "'winograd'", {"version": "winograd"}),
         (tc.ConfigError, "registers", {"version": "direct"}),
+        (tc.ConfigError, "one channel in a group, not 64", {"version": "stencil"}),
+        (
+            tc.ConfigError,
+            "shared memory",
+            {"version": "stencil", **DEPTHWISE, "dilation": 200, "padding": 200},
+        ),
+        (tc.ConfigError, "not float32", {"version": "direct_mma", **FLOAT32}),
+        (tc.ConfigError, "warp_filters is 12", {"config": CUT(warp_filters=12)}),
+        (tc.ConfigError, "block_filters is 24", {"config": CUT(warp_filters=8, block_filters=24)}),
+        (
+            tc.ConfigError,
+            "whole groups",
+            {"config": CUT(warp_filters=24), "weight": blank((32, 32, 3, 3), "f2"), "groups": 2},
+        ),
+        (tc.ConfigError, "registers", {"config": CUT(warp_filters=32)}),
+        (tc.ConfigError, "warps is 3", {"config": CUT(warps=3)}),
+        (tc.ConfigError, "shared memory", {"config": CUT(block_rows=99, block_columns=99)}),
         (tc.ConfigError, "tf32", {"version": "wgmma", **FLOAT32}),
         (tc.ConfigError, "next group", {"version": "wgmma", **DEPTHWISE}),
         (tc.ConfigError, "filters is 3", {"config": tc.DirectConvConfig(filters=3), **DEPTHWISE}),
@@ -56,7 +74,9 @@ def test_misuse(error, message, arguments):
     assert plans == []
 
 
-@pytest.mark.parametrize(("arch", "version"), [("sm_80", "wgmma"), ("sm_75", "mma")])
+@pytest.mark.parametrize(
+    ("arch", "version"), [("sm_80", "wgmma"), ("sm_75", "mma"), ("sm_75", "direct_mma")]
+)
 def test_a_version_that_the_gpu_lacks(arch, version):
     with planning(arch), pytest.raises(tc.ConfigError, match=arch):
         tc.conv2d(X, WEIGHT, version=version)

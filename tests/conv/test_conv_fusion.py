@@ -14,6 +14,8 @@ pytestmark = pytest.mark.archs("sm_90")
 LAYERS = {
     "naive": (16, 3, 1),
     "direct": (16, 3, 16),
+    "direct_mma": (16, 3, 2),
+    "stencil": (16, 3, 16),
     "double_buffer": (16, 3, 2),
     "mma": (16, 3, 1),
     "wgmma": (32, 3, 1),
@@ -37,7 +39,8 @@ def layer(backend, kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "activation"), [("naive", None), ("direct", "relu"), ("wgmma", "gelu")]
+    ("kind", "activation"),
+    [("naive", None), ("direct", "relu"), ("direct_mma", "silu"), ("wgmma", "gelu")],
 )
 def test_bias_and_activation(backend, kind, activation):
     run, want, slack = layer(backend, kind)
@@ -61,7 +64,7 @@ def test_folded_batch_norm_and_a_residual_in_place(backend, kind):
     assert "copy" not in [launch.kernel for launch in launches]
 
 
-@pytest.mark.parametrize("kind", ["double_buffer", "wgmma"])
+@pytest.mark.parametrize("kind", ["direct_mma", "stencil", "double_buffer", "wgmma"])
 @pytest.mark.parametrize("shape", [(3, 16, 1, 1), (6, 1), (3, 16, 6, 7)], ids=str)
 def test_operands_whose_pixels_are_not_one_axis(backend, kind, shape):
     run, want, slack = layer(backend, kind)
@@ -75,7 +78,7 @@ def test_a_wider_result(backend):
     check_convolution(backend, x, weight, out_dtype=np.float32, version="wgmma")
 
 
-@pytest.mark.parametrize("kind", ["direct", "wgmma"])
+@pytest.mark.parametrize("kind", ["direct", "direct_mma", "stencil", "wgmma"])
 def test_out_may_be_x(backend, kind):
     groups = LAYERS[kind][2]
     x, weight = operands((3, 16, 12, 13), 16, 3, groups=groups)

@@ -18,6 +18,9 @@ pytestmark = pytest.mark.gpu
         ((5, 32, 56, 56), 64, 3, 1, 1),
         ((3, 128, 15, 15), 200, 3, 2, 1),
         ((4, 96, 28, 28), 96, 7, 1, 96),
+        ((8, 400, 28, 28), 400, 3, 1, 50),
+        ((4, 1024, 28, 28), 1024, 3, 2, 32),
+        ((1, 1, 500, 700), 1, 31, 1, 1),
         ((70_000, 8, 2, 2), 8, 3, 1, 1),
     ],
     ids=str,
@@ -27,7 +30,10 @@ def test_real_layers(backend, order, shape, filters, taps, stride, groups):
     check_convolution(backend, x, weight, order, stride=stride, padding=taps // 2, groups=groups)
 
 
-@pytest.mark.parametrize(("version", "groups"), [("auto", 1), ("tensor_core", 1), ("direct", 32)])
+@pytest.mark.parametrize(
+    ("version", "groups"),
+    [("auto", 1), ("tensor_core", 1), ("direct", 32), ("direct_mma", 4), ("stencil", 32)],
+)
 def test_more_than_2_to_the_31_elements(backend, version, groups):
     import cupy
 

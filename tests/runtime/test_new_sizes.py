@@ -69,6 +69,10 @@ CALLS = {
     "first layer": lambda a, b: tc.conv2d(half(1, 3, a, b), half(16, 3, 3, 3), padding=1),
     "pointwise": lambda a, b: tc.conv2d(half(2, 32, a, b), half(64, 32, 1, 1)),
     "depthwise": lambda a, b: tc.conv2d(half(1, 8, a, b), half(8, 1, 3, 3), padding=1, groups=8),
+    "groups of 8": lambda a, b: tc.conv2d(
+        half(8, a, b, 64).transpose(0, 3, 1, 2), half(64, 8, 3, 3), padding=1, groups=8
+    ),
+    "large filter": lambda a, b: tc.conv2d(half(1, 1, a, b), half(1, 1, 21, 21), padding=10),
     "layer_norm": lambda a, b: tc.layer_norm(half(a, 768), half(768), half(768)),
     "in place": in_place,
     "softmax": lambda a, b: tc.softmax(half(b, 50 * a)),
@@ -96,7 +100,10 @@ def test_a_replayed_plan_is_the_planners_own(name, arch, sizes):
                 CALLS[name](a + step, b)
 
 
-@pytest.mark.parametrize("name", ["linear", "attention", "decoding", "layer_norm", "conv2d"])
+@pytest.mark.parametrize(
+    "name",
+    ["linear", "attention", "decoding", "layer_norm", "conv2d", "groups of 8", "large filter"],
+)
 def test_few_new_sizes_need_the_planner(name, monkeypatch):
     plan, planned = Planner.plan, []
     monkeypatch.setattr(Planner, "plan", lambda *call: (planned.append(call), plan(*call))[1])

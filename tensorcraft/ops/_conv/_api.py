@@ -6,7 +6,7 @@ from typing import Any
 from ...core._call import NO_NUMBERS, call
 from .._epilogue import Epilogue
 from .._gemm._config import GemmConfig
-from ._config import ConvVersion, DirectConvConfig
+from ._config import ConvVersion, DirectConvConfig, DirectMmaConvConfig
 from ._op import CONV2D
 
 
@@ -24,7 +24,7 @@ def conv2d(
     out_dtype: Any = None,
     precision: str | None = None,
     version: ConvVersion | str = "auto",
-    config: GemmConfig | DirectConvConfig | None = None,
+    config: GemmConfig | DirectConvConfig | DirectMmaConvConfig | None = None,
     out: Any = None,
     stream: Any = None,
 ) -> Any:

@@ -11,7 +11,7 @@ from ...runtime._operand import Operand
 from .._epilogue import PREFIX
 from .._gemm._check import allows_tf32, fused_stages, result_dtype, sum_dtype
 from .._gemm._config import GemmConfig
-from ._config import DirectConvConfig
+from ._config import DirectConvConfig, DirectMmaConvConfig
 from ._problem import Axis, Convolution, has_channels_last
 
 _MAX_OPTION = 2**31 - 1
@@ -28,7 +28,7 @@ class Options(NamedTuple):
     out_dtype: DTypeLike | None
     precision: str | None
     version: str
-    config: GemmConfig | DirectConvConfig | None
+    config: GemmConfig | DirectConvConfig | DirectMmaConvConfig | None
 
 
 def infer_convolution(request: Request) -> list[Result]:

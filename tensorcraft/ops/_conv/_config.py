@@ -11,6 +11,8 @@ class ConvVersion(Version):
     AUTO = "auto"
     NAIVE = "naive"
     DIRECT = "direct"
+    DIRECT_MMA = "direct_mma"
+    STENCIL = "stencil"
     TILED = "tiled"
     DOUBLE_BUFFER = "double_buffer"
     TENSOR_CORE = "tensor_core"
@@ -27,3 +29,14 @@ class DirectConvConfig(PartialConfig):
     columns: int | None = None
     rows: int | None = None
     transpose_weight: bool | None = None  # in a launch of its own, so that its loads coalesce
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class DirectMmaConvConfig(PartialConfig):
+    """A block's share of the result in the direct_mma kernel. Omitted fields are chosen."""
+
+    warp_filters: int | None = None
+    block_filters: int | None = None
+    block_rows: int | None = None
+    block_columns: int | None = None
+    warps: int | None = None

@@ -10,7 +10,6 @@ from ...core._copy import copy_into
 from ...core._footprint import REGISTERS_PER_SM
 from ...core._select import Choice, Unsupported, Variant
 from ...core._structs import space
-from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
 from ...runtime._arch import Device
 from ...runtime._errors import ConfigError
@@ -18,9 +17,10 @@ from .._gemm._cost import MEMORY_LATENCY
 from ._config import DirectConvConfig
 from ._problem import (
     LAUNCH_MICROSECONDS,
-    MAX_INDEX,
     Convolution,
+    channel_vector,
     has_channels_last,
+    overlapped,
 )
 
 _THREADS = 128
@@ -52,9 +52,7 @@ class _Strip:
     @property
     def vector(self) -> int:
         """The channels in one load."""
-        images = self.conv.images
-        aligned = images.alignment(1) // images.dtype.size if images.strides[1] == 1 else 1
-        return math.gcd(self.channels, aligned)
+        return channel_vector(self.conv.images, self.channels)
 
     @property
     def width(self) -> int:
@@ -116,18 +114,12 @@ class _Strip:
                 f"limit is {_MAX_WIDTH}",
                 "fewer",
             )
-        counts = (
+        conv.check_counts(
+            "direct",
             math.prod(self.lengths),
-            *conv.images.shape,
-            conv.filters.shape[0],
             conv.y.padded + (self.rows + 1) * conv.y.stride * conv.y.dilation,
             conv.x.padded + self.width * conv.x.dilation,
         )
-        if any(count > MAX_INDEX // 2 for count in counts):
-            raise Unsupported(
-                f"direct would count threads or pixels up to {max(counts)}, and its limit is "
-                f"{MAX_INDEX // 2}"
-            )
 
     def microseconds(self, device: Device) -> float:
         conv, size = self.conv, self.conv.images.dtype.size
@@ -152,7 +144,7 @@ class _Strip:
         waiting = ceil_div(blocks, resident) * (input_rows + 1) * MEMORY_LATENCY
         traffic = conv.images.size * size + conv.result_bytes
         memory = traffic / (device.memory_gb_per_s * 1e3) * device.clock_mhz
-        clocks: float = (busy**3 + waiting**3 + memory**3) ** (1 / 3) + MEMORY_LATENCY
+        clocks = overlapped(busy, waiting, memory) + MEMORY_LATENCY
         return clocks / device.clock_mhz + LAUNCH_MICROSECONDS * self.transpose_weight
 
     def add_launches(self, builder: PlanBuilder) -> None:
@@ -161,28 +153,18 @@ class _Strip:
             source = conv.filters.permuted([1, 2, 3, 0])
             copy = copy_into(builder, builder.scratch(source.shape, source.dtype), source)
             conv = replace(conv, filters=copy.permuted([3, 0, 1, 2]))
-        constants = {
-            "kThreads": _THREADS,
-            "kBlocksPerSm": self.blocks_per_sm,
-            "kTapsY": conv.y.taps,
-            "kTapsX": conv.x.taps,
-            "kStrideY": conv.y.stride,
-            "kStrideX": conv.x.stride,
-            "kDilationY": conv.y.dilation,
-            "kDilationX": conv.x.dilation,
-            "kGroupChannels": conv.group_channels,
-            "kDepthwise": self.is_depthwise,
-            "kChannelsLast": has_channels_last(conv.images),
-            "kVector": self.vector,
-            "kFilters": self.filters,
-            "kColumns": self.columns,
-        }
-        kernel = KernelSpec.of(
-            "conv2d_direct.cu.j2",
-            "conv2d_direct",
-            element=conv.images.dtype.cpp,
-            output=conv.output.spec(conv.output.widest_store(self.filters)),
-            constants=tuple(constants.items()),
+        kernel = conv.kernel(
+            "direct",
+            "conv::Strips",
+            self.filters,
+            kThreads=_THREADS,
+            kBlocksPerSm=self.blocks_per_sm,
+            kGroupChannels=conv.group_channels,
+            kDepthwise=self.is_depthwise,
+            kChannelsLast=has_channels_last(conv.images),
+            kVector=self.vector,
+            kFilters=self.filters,
+            kColumns=self.columns,
         )
         images, out = conv.images, conv.output.out
         strips = {

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from ...core._builder import PlanBuilder, round_up
+from ...core._builder import PlanBuilder, ceil_div, round_up
 from ...core._select import Choice, Variant
 from ...runtime._arch import Device
 from ...runtime._operand import Operand
@@ -11,10 +11,15 @@ from .._gemm._config import GemmConfig
 from .._gemm._launch import add_product
 from .._gemm._rung import Rung, Tiling
 from .._gemm._variants import VARIANTS, RungVariant
-from ._problem import LAUNCH_MICROSECONDS, Convolution
+from ._problem import LAUNCH_MICROSECONDS, SECTOR_BYTES, Convolution
 from ._product import implicit_product, pointwise_product
 from ._rungs import IMPLICIT_RUNGS, Im2col, im2col_block_k
 from ._stage import Copy, add_copy, staged
+
+# From two layers on an H100, which took over twice what GEMM's model says: 3 channels under a 7 x 7
+# filter, and groups of 16 under a 3 x 3 one.
+_CLOCKS_PER_SECTOR = 1.8
+_MAX_PIECE_BYTES = 64
 
 
 class _Implicit(Variant):
@@ -31,7 +36,7 @@ class _Implicit(Variant):
 
         def note(copy: Copy) -> Operand:
             copies.append(copy)
-            return Operand.contiguous(0, copy.shape, copy.source.dtype)
+            return _placeholder(copy)
 
         if conv.is_pointwise:
             found = self._plain.choices_for(pointwise_product(conv), device, given)
@@ -43,8 +48,9 @@ class _Implicit(Variant):
             found = self._gathering.choices_for(product, device, given)
         copied = sum(copy.size_bytes for copy in copies)
         copying = len(copies) * LAUNCH_MICROSECONDS + 2 * copied / (device.memory_gb_per_s * 1e3)
+        besides = copying + _piecemeal_microseconds(conv, device)
         return [
-            Choice(self, x.tiling, x.microseconds + copying, x.workspace_bytes + copied)
+            Choice(self, x.tiling, x.microseconds + besides, x.workspace_bytes + copied)
             for x in found
         ]
 
@@ -59,6 +65,25 @@ class _Implicit(Variant):
 
     def _tap_length(self, conv: Convolution, block_k: int) -> int:
         return round_up(conv.group_channels, block_k if self._by_tma else 1)
+
+
+def _piecemeal_microseconds(conv: Convolution, device: Device) -> float:
+    """What gathering a 16-bit image in pieces of half a line or less adds to a product's time.
+
+    All rungs are charged alike, so that it ranks them only against the other versions.
+    """
+    if conv.images.dtype.size != 2 or conv.taps == 1:
+        return 0
+    pieces = staged(conv, True, _placeholder)
+    piece_bytes = 2 * pieces.group_channels
+    if piece_bytes > _MAX_PIECE_BYTES:
+        return 0
+    sectors = conv.pixels * conv.groups * pieces.taps * ceil_div(piece_bytes, SECTOR_BYTES)
+    return sectors * _CLOCKS_PER_SECTOR / (device.sm_count * device.clock_mhz)
+
+
+def _placeholder(copy: Copy) -> Operand:
+    return Operand.contiguous(0, copy.shape, copy.source.dtype)
 
 
 IMPLICIT = tuple(map(_Implicit, IMPLICIT_RUNGS))

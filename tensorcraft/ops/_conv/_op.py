@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ...core._autocast import narrowed
 from ...core._buckets import bucket, resized
@@ -9,20 +10,24 @@ from ...core._builder import PlanBuilder, ceil_div, round_up
 from ...core._keys import array_key, output_key
 from ...core._op import Autocast, Op, Request
 from ...core._sample import samples_beside
-from ...core._select import Tunable, select
+from ...core._select import Tunable, Variant, select
 from ...runtime._dtypes import TF32, DType
 from ...runtime._operand import ALIGNMENT, Operand
 from .._gemm._reduce import reduce_parts
 from ._check import Options, check_convolution, infer_convolution
 from ._config import ConvVersion
 from ._direct import Direct
+from ._direct_mma import DirectMma
 from ._implicit import IMPLICIT
 from ._naive import Naive
 from ._problem import Axis, Convolution
+from ._stencil import Stencil
 
-_VARIANTS = (*IMPLICIT, Direct(), Naive())
+_VARIANTS = (*IMPLICIT, Direct(), DirectMma(), Stencil(), Naive())
 _STAND_IN_WIDTH = 32
 _FEW_CHANNELS = 8  # in a group; with more, the direct kernel has no room for a filter
+_LINE_CHANNELS = 64  # in a group, of 16 bits; from here a matrix product loads whole cache lines
+_MANY_TAPS = 64  # with fewer, the direct kernel has room for a filter and several columns of sums
 
 
 def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
@@ -77,6 +82,24 @@ class _Convolving(Tunable):
         return pixels * pixel_bytes + taps * tap_bytes + conv.result_bytes
 
     @property
+    def _is_thin(self) -> bool:
+        """Whether a matrix product would load a 16-bit image many times, in small pieces."""
+        conv = self.conv
+        is_narrow = conv.images.dtype.size == 2 and conv.group_channels < _LINE_CHANNELS
+        return is_narrow and conv.taps > 1
+
+    def allowed(self, version: str, config: Any) -> list[Variant]:
+        if version == "auto" and type(config) is DirectMma.config_type:
+            version = DirectMma.name  # its config asks for it, whatever `suits` says
+        return super().allowed(version, config)
+
+    def suits(self, variant: Variant) -> bool:
+        if isinstance(variant, DirectMma):
+            is_depthwise = self.conv.group_channels == 1 < self.conv.groups
+            return self._is_thin and not is_depthwise
+        return not isinstance(variant, Stencil) or self.conv.taps >= _MANY_TAPS
+
+    @property
     def sizes(self) -> tuple[int, ...]:
         return self.conv.output.out.shape[:3]
 
@@ -101,7 +124,8 @@ class _Convolving(Tunable):
         if is_one_line and pixels * conv.images.dtype.size % ALIGNMENT:
             # Such an image is a ragged line of a matrix, which needs a copy, so it stays ragged.
             return count, tall - (tall != height), wide - (wide != width)
-        if tall * wide != pixels > _STAND_IN_WIDTH**2 and conv.group_channels > _FEW_CHANNELS:
+        is_product = conv.group_channels > _FEW_CHANNELS and not self._is_thin
+        if is_product and tall * wide != pixels > _STAND_IN_WIDTH**2:
             # A matrix product cares only for the number of pixels.
             return count, bucket(ceil_div(pixels, _STAND_IN_WIDTH)), _STAND_IN_WIDTH
         return count, tall, wide

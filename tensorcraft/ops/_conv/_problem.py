@@ -1,15 +1,19 @@
 """A checked convolution in the kernels' terms."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...core._builder import Struct
 from ...core._fusion import Output
+from ...core._select import Unsupported
 from ...core._structs import length
+from ...jit._render import KernelSpec
 from ...runtime._operand import Operand
 from ...runtime._plan import Address
 
 LAUNCH_MICROSECONDS = 2.0  # each further launch, on an H100
+SECTOR_BYTES = 32  # the least that L2 moves
 MAX_INDEX = 2**31 - 2**20  # of kernels that count in 32 bits; leaves room for a tile's overhang
 
 
@@ -35,6 +39,10 @@ class Axis(NamedTuple):
     @property
     def outputs(self) -> int:
         return (self.padded - self.reach) // self.stride + 1
+
+    def span(self, outputs: int) -> int:
+        """The inputs under so many neighbouring outputs."""
+        return (outputs - 1) * self.stride + self.reach
 
     def struct(self) -> Struct:
         """A conv::Axis."""
@@ -95,6 +103,31 @@ class Convolution:
             "output": self.output.struct(),
         }
 
+    def kernel(self, algorithm: str, shares: str, vector: int, **constants: int) -> KernelSpec:
+        """One that is compiled for this filter's geometry, and stores `vector` results at most."""
+        for name, axis in ("Y", self.y), ("X", self.x):
+            constants[f"kTaps{name}"] = axis.taps
+            constants[f"kStride{name}"] = axis.stride
+            constants[f"kDilation{name}"] = axis.dilation
+        return KernelSpec.of(
+            "conv2d_direct.cu.j2",
+            f"conv2d_{algorithm}",
+            algorithm=algorithm,
+            shares=shares,
+            element=self.images.dtype.cpp,
+            output=self.output.spec(self.output.widest_store(vector)),
+            constants=tuple(constants.items()),
+        )
+
+    def check_counts(self, version: str, *others: int) -> None:
+        """For a kernel that numbers pixels, filters and the `others` in 32 bits."""
+        counts = *self.images.shape, self.filters.shape[0], self.y.padded, self.x.padded, *others
+        if any(count > MAX_INDEX // 2 for count in counts):
+            raise Unsupported(
+                f"{version} would count threads or pixels up to {max(counts)}, and its limit is "
+                f"{MAX_INDEX // 2}"
+            )
+
 
 def stack_struct(stack: Operand) -> Struct:
     """A conv::Stack."""
@@ -102,7 +135,18 @@ def stack_struct(stack: Operand) -> Struct:
     return dict(zip(fields, (Address.of(stack), *stack.strides)))
 
 
+def channel_vector(stack: Operand, channels: int) -> int:
+    """How many of each run of `channels` one load may take."""
+    aligned = stack.alignment(1) // stack.dtype.size if stack.strides[1] == 1 else 1
+    return math.gcd(channels, aligned)
+
+
 def has_channels_last(images: Operand) -> bool:
     """Whether a pixel's channels lie closer together than its neighbours do."""
     _, channel, *spatial = map(abs, images.strides)
     return any(spatial) and all(0 < channel < stride for stride in spatial if stride)
+
+
+def overlapped(*clocks: float) -> float:
+    """The time of things that overlap, but only loosely."""
+    return float(sum(time**3 for time in clocks) ** (1 / 3))

@@ -71,7 +71,8 @@ def samples() -> Iterator[Sample]:
         yield sample("conv2d, depthwise", args=arrays, options=options, in_table=True)
 
     for variant in CONV2D.variants:
-        arrays = _operands((2, 13, 11, 3 if variant.name == "direct" else 24), 40, FLOAT16)
+        channels = {"direct": 3, "stencil": 1}.get(variant.name, 24)
+        arrays = _operands((2, 13, 11, channels), 40, FLOAT16)
         named = {**padded, "version": variant.name}
         yield sample(f"conv2d, {variant.name}", args=arrays, options=named)
     arrays = [random((2, 3, 29, 31), BFLOAT16), random((20, 3, 7, 7), BFLOAT16, 1)]
