@@ -99,7 +99,9 @@ class _Walk:
         rate = device.fp16_tensor_rate * (0.6 if device.features.has_wgmma else 0.9)
         tensor = turns * products * 16 * TILE * 16 / rate
         cache = turns * (4 * fragments + 8 + 8 * stores) + copies * (8 + loads * groups.unit / 2)
-        issue = products + fragments * (10 if groups.paired else 6 if groups.unit == 4 else 2)
+        issue: float = products + fragments * (
+            10 if groups.paired else 6 if groups.unit == 4 else 2
+        )
         issue += _TURN_ISSUE + 4 * stores + 4 * slices.tiles * output.operations
         issue = turns * issue + copies * (_COPY_ISSUE + 7 * loads) + self.warps * _BOX_ISSUE
         read = slices.pixel_units * groups.channels // groups.units * 2
@@ -192,7 +194,7 @@ class DirectMma(Variant):
         choices, errors = [], []
         for filters in _filters(groups, given):
             try:
-                slices = Slices(groups, *filters)
+                slices = Slices(groups, device, *filters)
             except ConfigError as error:
                 errors.append(error)
                 continue
@@ -208,7 +210,7 @@ class DirectMma(Variant):
         return choices
 
     def add_launches(self, builder: PlanBuilder, task: Any, tiling: Any) -> None:
-        slices = Slices(Groups.of(task.conv), *tiling[:2])
+        slices = Slices(Groups.of(task.conv), builder.device, *tiling[:2])
         _Walk(task.conv, builder.device, slices, *tiling[2:]).add_launch(builder)
 
 

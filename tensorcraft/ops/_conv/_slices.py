@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ...core._builder import ceil_div
 from ...core._select import Unsupported
+from ...runtime._arch import CudaArch, Device
 from ...runtime._errors import ConfigError
 from ._problem import Convolution, channel_vector
 
@@ -65,7 +66,9 @@ class Groups:
 class Slices:
     """The filters of a warp, and of a block."""
 
-    def __init__(self, groups: Groups, warp_filters: int, block_filters: int) -> None:
+    def __init__(
+        self, groups: Groups, device: Device, warp_filters: int, block_filters: int
+    ) -> None:
         if warp_filters not in WARP_FILTERS:
             raise ConfigError(f"warp_filters is {warp_filters}; use 8, 16, 24 or 32")
         self.groups, self.warp_filters, self.block_filters = groups, warp_filters, block_filters
@@ -94,7 +97,8 @@ class Slices:
         # Besides the filters, a thread holds either sums and their operands, or a copy.
         sums = 4 * self.tiles * (1 + groups.paired + min(groups.operands, 3))
         sums += 2 * self.tiles * (groups.store_vector == 1)  # addresses
-        passing = sums if groups.looks_ahead else max(sums, _COPY_REGISTERS)
+        copy = _COPY_REGISTERS * (1 if device.arch < CudaArch.SM_100 else 2)  # found by compiling
+        passing = sums if groups.looks_ahead else max(sums, copy)
         self.registers = 2 * groups.steps * self.tiles + passing + _SPARE_REGISTERS
         if self.registers > _MAX_REGISTERS:
             raise Unsupported(
