@@ -92,6 +92,13 @@ struct TmaWriter {
     while (Config::kDefersStores && next_box < kBoxes) continue_last_tile();
   }
 
+  // Also tells the compiler that no box is waiting, which it cannot see by itself.
+  TC_DEVICE void release_registers() {
+    finish_last_tile();
+#pragma unroll
+    for (Box& box : waiting) box = {};
+  }
+
   TC_DEVICE void close() {
     finish_last_tile();
     // Shared memory must outlive the stores that read it.

@@ -7,6 +7,8 @@
 // either take neighbouring tiles, each loading half of the operand that they share for both, or
 // with kClusterK take turns along the K of one tile, when there are too few tiles to go round.
 //
+// A Scheduler hands out the work, and Config::Loader fills the stages.
+//
 // Operands must be contiguous and 16-byte aligned along one axis.
 #pragma once
 
@@ -14,12 +16,13 @@
 #include "core/ring.cuh"
 #include "gemm/cluster_sum.cuh"
 #include "gemm/pruned_wgmma.cuh"
+#include "gemm/stream_k.cuh"
 #include "gemm/tma_loader.cuh"
 #include "gemm/tma_writer.cuh"
 
 namespace tc::gemm {
 
-template <class Config>
+template <class Config, class Scheduler>
 struct Wgmma {
   using Sum = Accumulator<typename Config::A>;
   using Work = gemm::Work<Config::kRank>;
@@ -43,18 +46,6 @@ struct Wgmma {
   };
   static_assert(sizeof(Shared) == Config::kSharedBytes);
 
-  // This block's tiles are every stride()-th from first().
-  static TC_DEVICE u32 first() { return blockIdx.x / kCluster; }
-  static TC_DEVICE u32 stride() { return gridDim.x / kCluster; }
-
-  static TC_DEVICE Work locate(const Problem<Config>& p, u32 index) {
-    Work work = p.schedule.locate(index, Config::kBlockM * Config::kClusterM,
-                                  Config::kBlockN * Config::kClusterN);
-    work.row += blockIdx.x % Config::kClusterM * Config::kBlockM;
-    work.col += blockIdx.x % Config::kClusterN * Config::kBlockN;
-    return work;
-  }
-
   static TC_DEVICE int steps_of(const Work& work) {
     return ceil_div<u32>(work.k_count, Config::kBlockK * Config::kClusterK);
   }
@@ -64,9 +55,10 @@ struct Wgmma {
            (step * Config::kClusterK + blockIdx.x % Config::kClusterK) * Config::kBlockK;
   }
 
-  static TC_DEVICE void produce(const Problem<Config>& p, const TensorMaps& maps, Shared& shared) {
+  static TC_DEVICE void produce(const Problem<Config>& p, const TensorMaps& maps, Shared& shared,
+                                Scheduler jobs) {
     Position position;
-    Work work = locate(p, first());
+    Work work = jobs.job();
     constexpr bool kIsPlain = kSame<typename Config::Loader, TmaLoader<Config>>;
     if constexpr (kIsPlain) {
       // The first loads would miss L2, so ask for them while the last kernel is still draining.
@@ -75,7 +67,7 @@ struct Wgmma {
       });
     }
     ptx::await_earlier_kernels();
-    for (u32 index = first(); index < p.schedule.tile_count; work = locate(p, index += stride())) {
+    for (; jobs.has_job(); jobs.advance(), work = jobs.job()) {
       const typename Config::Loader loader(p, maps, work);
       u32 bytes = Stage::kBytes;
       if constexpr (kIsPlain) bytes -= loader.missing_bytes();
@@ -193,27 +185,34 @@ struct Wgmma {
   }
 
   static TC_DEVICE void consume(const Problem<Config>& p, const TensorMaps& maps, Shared& shared,
-                                u32 warp) {
+                                Scheduler jobs, u32 warp) {
     const u32 warpgroup = warp / 4;
     const u32 row = Config::kPingPong ? 0 : warpgroup * kSlabs * 64;
     TileWriter writer(p.output, maps.out, shared.staging[warp]);
     Position position;
     u32 turn = 0;
     ptx::await_earlier_kernels();
-    for (u32 index = first(); index < p.schedule.tile_count; index += stride(), turn ^= 1) {
-      const Work work = locate(p, index);
+    for (; jobs.has_job(); jobs.advance(), turn ^= 1) {
+      const Work work = jobs.job();
       if (Config::kPingPong && turn != warpgroup) {
         position.skip(steps_of(work));
         continue;
       }
-      if (Config::kPingPong && index != first()) await_turn(warpgroup);
-      const u32 next_turn = index + stride() < p.schedule.tile_count ? 2 - warpgroup : 0;
+      if (Config::kPingPong && !jobs.is_first_job()) await_turn(warpgroup);
+      Scheduler later = jobs;
+      later.advance();
+      const u32 next_turn = later.has_job() ? 2 - warpgroup : 0;
       Sums sums;
       ptx::prepare_to_overwrite(sums);
       if constexpr (Config::kPromotes) {
         sum_tile_promoting(sums, p, work, shared, position, row, next_turn);
       } else {
         sum_tile(sums, shared, position, steps_of(work), row, writer, next_turn);
+      }
+      if constexpr (Scheduler::kSharesTiles) {
+        writer.release_registers();
+        const u32 own = warp % (4 * kSharers);
+        if (jobs.is_share() && !jobs.template combine<4 * kSharers>(sums, own)) continue;
       }
       if (shared.cluster_sum.combine(sums, warp)) {
         writer.write(sums, work.batch, work.row + row + warp % 4 * 16, work.col);
@@ -223,9 +222,10 @@ struct Wgmma {
   }
 };
 
-template <class Config>
-TC_DEVICE void wgmma(const Problem<Config>& p, const TensorMaps& maps) {
-  using Kernel = Wgmma<Config>;
+template <template <class> class Scheduler = WholeTiles, class Config, class... Parameters>
+TC_DEVICE void wgmma(const Problem<Config>& p, const TensorMaps& maps,
+                     const Parameters&... for_scheduler) {
+  using Kernel = Wgmma<Config, Scheduler<Config>>;
   constexpr int kConsumerWarps = 4 * Config::kWarpgroups;
   auto& shared = ptx::shared_storage<typename Kernel::Shared>();
   // The shuffle tells the compiler that a warp's lanes agree, and so do not diverge.
@@ -249,10 +249,12 @@ TC_DEVICE void wgmma(const Problem<Config>& p, const TensorMaps& maps) {
   // whole warpgroup then, which gives most of its share up.
   if (warp >= kConsumerWarps) {
     if constexpr (Config::kWarpgroups > 1) ptx::shrink_registers<Config::kProducerRegisters>();
-    if (warp == kConsumerWarps && ptx::elect_one()) Kernel::produce(p, maps, shared);
+    if (warp == kConsumerWarps && ptx::elect_one()) {
+      Kernel::produce(p, maps, shared, {p.schedule, for_scheduler...});
+    }
   } else {
     if constexpr (Config::kWarpgroups > 1) ptx::grow_registers<Config::kConsumerRegisters>();
-    Kernel::consume(p, maps, shared, warp);
+    Kernel::consume(p, maps, shared, {p.schedule, for_scheduler...}, warp);
   }
 
   // A block must outlive its partner's arrivals on its barriers.

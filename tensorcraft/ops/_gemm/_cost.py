@@ -10,9 +10,13 @@ from ...runtime._arch import Device
 from ._problem import Problem
 from ._route import Route, tensor_rate
 from ._rung import Setup, Tiling
+from ._stream_k import share_out
 
 L2_BYTES_PER_CLOCK = 40  # what one SM gets while all are loading
 MEMORY_LATENCY = 900  # clocks
+# Stream-K's costs are derived and not fitted, so they lean towards whole tiles.
+_CLEARING_CLOCKS = 3500  # a launch
+_STREAM_K_MARGIN = 1.03
 
 
 class Speed(NamedTuple):
@@ -82,6 +86,9 @@ def persistent_cycles(setup: Setup, problem: Problem, device: Device, stage_byte
     # A cluster lies within one group of SMs, and the groups' sizes are not all multiples of four.
     slots = device.sm_count if tiling.cluster < 4 else device.sm_count * 9 // 10
     waves = ceil_div(blocks, slots)
+    sharing = share_out(setup, problem, device) if tiling.stream_k else None
+    if sharing and sharing.tiles:
+        blocks = max(blocks, sharing.workers * tiling.cluster)
     area = tiling.block_m * tiling.block_n
 
     # A narrow instruction waits for its 64 rows of A to come from shared memory.
@@ -126,7 +133,16 @@ def persistent_cycles(setup: Setup, problem: Problem, device: Device, stage_byte
         ends = waves * (ends + 4 * area * (1 - 1 / tiling.cluster_k) * costs.per_exchanged_byte)
     if tiling.split_k > 1:
         ends += blocks / tiling.cluster_k * stored * costs.per_part_byte
-    return waves * main + (waves - 1) * between + ends
+    if sharing is None:
+        return waves * main + (waves - 1) * between + ends
+    work: float = waves
+    if sharing.tiles:
+        work = (tiling.tile_count(problem) - sharing.tiles) // sharing.workers
+        work += sharing.steps_per_worker / sharing.steps_per_tile
+        # A worker stores one share, and loads the others of one tile.
+        exchange = 2 * MEMORY_LATENCY + 4 * area / L2_BYTES_PER_CLOCK
+        ends += _CLEARING_CLOCKS + sharing.most_shares * exchange
+    return _STREAM_K_MARGIN * (work * main + (waves - 1) * between + ends)
 
 
 def slowest(*times: float) -> float:

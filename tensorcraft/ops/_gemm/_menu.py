@@ -101,7 +101,8 @@ def _streaming_as_all(kernel: _Kernel, uses: Sequence[Tiling]) -> _Kernel:
 
 def _by_kernel(product: Any, device: Device) -> dict[_Kernel, _Use]:
     """Each one's best tiling."""
-    choices = product.choices(device, "auto", None)
+    # Stream-K would take two places, with the kernel that clears its counters.
+    choices = [x for x in product.choices(device, "auto", None) if not x.tiling.stream_k]
     best = product.best_of(choices)
     limit = max(product.workspace_limit, best.workspace_bytes)
     found: dict[_Kernel, _Use] = {}

@@ -110,6 +110,12 @@ class Problem:
         return down != 0 and (along == 0 or down < along)
 
     @property
+    def may_be_symmetric(self) -> bool:
+        """Whether the layouts are those of a matrix and its own transpose."""
+        a, b = self.a.values, self.b.values
+        return a.shape == b.shape and a.strides == b.strides and a.dtype == b.dtype
+
+    @property
     def has_block_scales(self) -> bool:
         return self.a.scales is not None or self.b.scales is not None
 

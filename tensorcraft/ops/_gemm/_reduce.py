@@ -4,10 +4,18 @@ from ...core._builder import PlanBuilder, ceil_div
 from ...core._fusion import Output
 from ...core._structs import axes
 from ...jit._render import KernelSpec
+from ...runtime._dtypes import INT32
 from ...runtime._operand import Operand
 from ...runtime._plan import Address
 
 _THREADS = 128
+
+
+def zeros(builder: PlanBuilder, count: int) -> Address:
+    """At least so many int32 counters or flags."""
+    cleared = builder.scratch((1, ceil_div(count, 4), 4), INT32)
+    reduce_parts(builder, None, Output(cleared, INT32))
+    return Address.of(cleared)
 
 
 def reduce_parts(builder: PlanBuilder, parts: Operand | None, output: Output) -> None:

@@ -37,6 +37,7 @@ class Tiling(NamedTuple):
     cluster_m: int = 1
     cluster_n: int = 1
     cluster_k: int = 1
+    stream_k: bool = False
     group_m: int = 8
     split_k: int = 1
     swap_operands: bool = False
@@ -172,6 +173,10 @@ class Rung(abc.ABC):
                 f"{device.arch} is {device.shared_bytes}; use a smaller block or fewer stages"
             )
 
+    def workspace_bytes(self, setup: Setup, problem: Problem, device: Device) -> int:
+        """What the kernel itself needs."""
+        return 0
+
     def config(self, tiling: Tiling) -> GemmConfig:
         return GemmConfig(**{name: getattr(tiling, name) for name in self.fields})
 
@@ -191,7 +196,7 @@ class Rung(abc.ABC):
         setup: Setup,
         problem: Problem,
         blocks: int,
-        leading: Iterable[TensorMap] = (),
+        leading: Iterable[TensorMap | Struct] = (),
         **constants: Hashable,
     ) -> None:
         """The kernel takes the `leading` parameters, and then the problem."""
@@ -224,6 +229,7 @@ class Rung(abc.ABC):
             a=route.a.cpp,
             b=route.b.cpp,
             block_n=tiling.block_n,
+            stream_k=tiling.stream_k,
             constants=tuple(constants.items()),
             output=problem.output.spec(problem.output.widest_store(self.widest_store)),
             runs_if=gate and gate.value,

@@ -146,7 +146,7 @@ def _part_counts(rung: Rung, setup: Setup, problem: Problem, device: Device) -> 
     tiling = setup.tiling
     blocks = tiling.tile_count(problem) * tiling.cluster
     slots = device.sm_count * rung.tiles_per_block(tiling)
-    if blocks >= slots:
+    if blocks >= slots or tiling.stream_k:
         return [1]
     most = slots * rung.footprint(setup, problem).blocks_per_sm(device) // blocks
     limit = problem.k * setup.route.spread // _MIN_K_PER_PART
@@ -157,7 +157,7 @@ def _estimate(rung: Rung, setup: Setup, problem: Problem, device: Device) -> tup
     """Microseconds, and bytes of workspace."""
     tiling, route = setup.tiling, setup.route
     bytes_per_microsecond = device.memory_gb_per_s * 1e3
-    extra, workspace = 0.0, 0
+    extra, workspace = 0.0, rung.workspace_bytes(setup, problem, device)
     traffic = problem.out.size * problem.out.dtype.size
     for side, access in zip((problem.a, problem.b), setup.accesses):
         copy = packed_bytes(side, access, route)

@@ -12,11 +12,11 @@ from ...core._select import Unsupported
 from ...runtime import _dtypes as dt
 from ...runtime._arch import Device
 from ...runtime._errors import ConfigError
-from ...runtime._sizes import apply
 from ._cost import persistent_cycles
 from ._problem import SCALE_BLOCK, Problem, Side
 from ._route import Route, find_route
 from ._rung import COMMON_FIELDS, Access, Loader, Rung, Setup, Tiling, tensor_core_access
+from ._stream_k import share_out, shared_tiles
 
 _NATIVE = {dt.FLOAT16, dt.BFLOAT16, dt.TF32, dt.INT8, dt.UINT8, dt.BITS_AND, *dt.FP8}
 # By the number of consumer warpgroups: each producer and consumer thread's registers.
@@ -42,6 +42,8 @@ _TILES = [
     *_tiles(128, (128, 96, 64), cluster_k=2),
     *_tiles(64, (64, 32, 16, 8), cluster_k=2),
     *_tiles(128, (64, 16), cluster_k=4),
+    *_tiles(128, (256,), cluster_m=2, stream_k=True),
+    *_tiles(128, (128,), ping_pong=True, cluster_m=2, stream_k=True),
 ]
 
 
@@ -56,6 +58,7 @@ class Wgmma(Rung):
         "cluster_m",
         "cluster_n",
         "cluster_k",
+        "stream_k",
     )
     widest_store = 1  # it stores through shared memory instead
 
@@ -100,6 +103,8 @@ class Wgmma(Rung):
             raise ConfigError(f"cluster_k is {tiling.cluster_k}; use 1, 2 or 4")
         if tiling.cluster_k > 1 and (tiling.ping_pong or tiling.cluster != tiling.cluster_k):
             raise ConfigError("cluster_k cannot be combined with ping_pong, cluster_m or cluster_n")
+        if tiling.stream_k and tiling.cluster_k * tiling.split_k > 1:
+            raise ConfigError("stream_k cannot be combined with cluster_k or split_k")
         if tiling.cluster_m > 1:
             require_multiple("block_n", block_n, 16, "the cluster's blocks each load half")
         if tiling.warpgroups == 3 and block_n > 192:  # ptxas fits one instruction in 128 registers
@@ -162,6 +167,11 @@ class Wgmma(Rung):
         stage_bytes = _stage_bytes(setup.tiling, setup.route)
         return persistent_cycles(setup, problem, device, stage_bytes)
 
+    def workspace_bytes(self, setup: Setup, problem: Problem, device: Device) -> int:
+        if not setup.tiling.stream_k:
+            return 0
+        return share_out(setup, problem, device).sum_count(setup.tiling) * problem.output.sums.size
+
     def map_sides(self, setup: Setup, problem: Problem) -> tuple[tuple[Side, Any], ...]:
         """Each side as the kernel's loader takes it, with its tensor map."""
         tiling, route, (a_access, b_access), _ = setup
@@ -184,9 +194,8 @@ class Wgmma(Rung):
             out = columns.transposed()
         passed = replace(passed, output=replace(problem.output, out=out))
 
-        clusters = tiling.tile_count(problem)
-        if tiling.cluster_k == 1:  # else a block serves one tile only
-            clusters = apply(min, clusters, max(1, builder.device.sm_count // tiling.cluster))
+        sharing = share_out(setup, problem, builder.device)
+        for_scheduler = [shared_tiles(builder, sharing, tiling, problem)] if tiling.stream_k else []
         trims = self.loader == Loader() and setup.accesses[0].k_major and tiling.cluster_n == 1
         edge_rows = (problem.m - 1) % tiling.block_m + 1
         edge_map = a_map._replace(box=(a_map.box[0], edge_rows, 1)) if trims else a_map
@@ -195,8 +204,8 @@ class Wgmma(Rung):
             builder,
             setup,
             passed,
-            clusters * tiling.cluster,
-            (a_map, b_map, out_map, edge_map),
+            sharing.workers * tiling.cluster,
+            (a_map, b_map, out_map, edge_map, *for_scheduler),
             kTrimsA=trims,
             kBlocksPerSm=1,
             kStreamsA=tiling.streams_a,
@@ -222,7 +231,8 @@ def map_side(
 
 def _registers(tiling: Tiling) -> tuple[int, int]:
     # A ping-pong consumer holds a whole tile, and its epilogue needs all that can be spared.
-    return (24, 240) if tiling.ping_pong else _REGISTERS[tiling.warpgroups]
+    # Stream-K's producer has none to spare.
+    return (24, 240) if tiling.ping_pong and not tiling.stream_k else _REGISTERS[tiling.warpgroups]
 
 
 def _sharers(tiling: Tiling) -> int:
