@@ -7,6 +7,7 @@
 
 #include "core/ptx/control.cuh"
 #include "fusion/output.cuh"
+#include "gemm/verdict.cuh"
 
 namespace tc::gemm {
 
@@ -18,12 +19,30 @@ struct Packing {
   i64 lines, length, padded_length;  // the lengths count elements of the source and the target
   i64 threads, line_groups, runs_per_line;
   Axes<Config::kRank> batches;
-  i32* out_of_range;  // set if a float32 cannot be split
+  Verdict* verdict;   // for splitting a float32
+  i64 most_exponent;  // of those that can be split
 };
 
-// Within this range, no product of two parts overflows or underflows.
-TC_DEVICE bool can_split(float x) {
-  return x == 0 || (fn::abs(x) >= 0x1p-50f && fn::abs(x) <= 0x1p50f);
+TC_DEVICE float power_of_two(int exponent) { return bit_cast<float>((exponent + 127) << 23); }
+
+// Within this range, no product of two parts overflows or underflows. A lift by 2^23 makes every
+// part of a normal number normal, and what underflows then is far below float32's least.
+template <int kLiftBits>
+TC_DEVICE bool can_split(float x, int most_exponent) {
+  const bool is_too_small = kLiftBits == 0 && x != 0 && fn::abs(x) < 0x1p-50f;
+  return !is_too_small && fn::abs(x) <= power_of_two(most_exponent);
+}
+
+// Each part is what the earlier ones have left over.
+template <int kParts, class Part, int kCount>
+TC_DEVICE void store_parts(Part* target, i64 part_stride, Vector<float, kCount> items) {
+#pragma unroll
+  for (int part = 0; part < kParts; ++part) {
+    const Vector<Part, kCount> values = convert_vector<Part>(items);
+    store_global(target + part * part_stride, values);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) items[i] -= widen(values[i]);
+  }
 }
 
 template <class Target, class Source>
@@ -52,6 +71,7 @@ TC_DEVICE void pack(const Packing<Config>& p) {
   const i64 line = group % p.line_groups * kLines + thread / kRun % kLines;
   const i64 place = (run % p.runs_per_line * kRun + thread % kRun) * kVector;
   ptx::await_earlier_kernels();
+  if (Config::kIsSecondAttempt && !p.verdict->is_beyond_float16()) return;
   if (thread >= p.threads || line >= p.lines || place >= p.padded_length) return;
 
   const Source* source = p.source.at(batch, line, place / kSpread);
@@ -71,16 +91,12 @@ TC_DEVICE void pack(const Packing<Config>& p) {
   } else {
     bool in_range = true;
 #pragma unroll
-    for (int i = 0; i < kVector; ++i) in_range &= can_split(items[i]);
-    if (!in_range) *p.out_of_range = 1;
-    // Each part is what the earlier ones have left over. Three times 8 bits hold all 24.
-#pragma unroll
-    for (int part = 0; part < Config::kParts; ++part) {
-      const Vector<Target, kVector> values = convert_vector<Target>(items);
-      store_global(target + part * p.part_stride, values);
-#pragma unroll
-      for (int i = 0; i < kVector; ++i) items[i] -= widen(values[i]);
+    for (int i = 0; i < kVector; ++i) {
+      in_range &= can_split<Config::kLiftBits>(items[i], p.most_exponent);
+      items[i] *= 1 << Config::kLiftBits;
     }
+    if (!in_range) p.verdict->is_beyond_bfloat16 = 1;
+    store_parts<Config::kParts>(target, p.part_stride, items);  // three times 8 bits hold all 24
   }
 }
 

@@ -76,17 +76,19 @@ struct Problem {
 };
 
 // The products that make up one step. A float32 that is split into three bfloat16 parts, largest
-// first, needs six: the other three fall below its last bit. They run smallest first, because
-// tensor cores truncate when they add.
+// first, needs six: the other three fall below its last bit. Two float16 parts need the last three
+// of those. They run smallest first, because tensor cores truncate when they add.
 template <int kParts>
 struct Terms {
-  static_assert(kParts == 1 || kParts == 3);
-  static constexpr int kCount = kParts == 1 ? 1 : 6;
+  static_assert(1 <= kParts && kParts <= 3);
+  static constexpr int kCount = kParts * (kParts + 1) / 2;
   static TC_DEVICE int a(int term) {
-    return kParts == 1 ? 0 : term == 0 ? 2 : term == 2 || term == 3;
+    term += 6 - kCount;
+    return term == 0 ? 2 : term == 2 || term == 3;
   }
   static TC_DEVICE int b(int term) {
-    return kParts == 1 ? 0 : term == 1 ? 2 : term == 2 || term == 4;
+    term += 6 - kCount;
+    return term == 1 ? 2 : term == 2 || term == 4;
   }
 };
 

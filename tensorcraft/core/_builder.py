@@ -66,8 +66,9 @@ class PlanBuilder:
         cluster: int = 1,
         version: str | None = None,
         config: object = None,
+        runs_if: str | None = None,
     ) -> None:
-        """Adds a one-dimensional launch. `version` and `config` are for tc.trace and tuning."""
+        """Adds a one-dimensional launch. The last three are for tc.trace and tuning."""
         if blocks > MAX_BLOCKS:
             raise ValueError(
                 f"{kernel.name} would need {blocks} blocks, and a launch may have {MAX_BLOCKS}; "
@@ -86,7 +87,9 @@ class PlanBuilder:
         values = concrete(kernel.values)
         kernel = _interned(dataclasses.replace(kernel, values=values, structs=tuple(structs)))
         geometry = (blocks, 1, 1), (threads, 1, 1), tuple(packed), shared_bytes, cluster
-        self.launches.append(Launch(kernel, *geometry, version=version, config=concrete(config)))
+        self.launches.append(
+            Launch(kernel, *geometry, version=version, config=concrete(config), runs_if=runs_if)
+        )
 
     def copy(self) -> "PlanBuilder":
         """For trying a choice out."""

@@ -111,6 +111,7 @@ class Launch(NamedTuple):
     # For tc.trace.
     version: str | None = None
     config: object = None
+    runs_if: str | None = None
 
 
 class Plan(NamedTuple):

@@ -20,6 +20,7 @@ class LaunchRecord:
     block: tuple[int, int, int]
     shared_bytes: int
     compiled: bool  # the compiler ran for this launch, as no cache had the kernel
+    runs_if: str | None = None  # it returns at once unless the GPU finds this to be so
 
 
 open_traces: contextvars.ContextVar[tuple[list[LaunchRecord], ...]] = contextvars.ContextVar(
@@ -48,6 +49,7 @@ def record(launches: Sequence[Launch], compiled: Sequence[bool]) -> None:
             block=launch.block,
             shared_bytes=launch.shared_bytes,
             compiled=bool(compiled) and compiled[i],
+            runs_if=launch.runs_if,
         )
         for records in open_traces.get():
             records.append(entry)

@@ -35,7 +35,9 @@ def test_any_number_of_tiles(backend, tiles, k):
 
 
 def test_whole_waves_are_not_shared(backend):
-    launches = check_product(backend, *operands(64, 16 * tc.device_info().sm_count, 72), config=SMALL)
+    launches = check_product(
+        backend, *operands(64, 16 * tc.device_info().sm_count, 72), config=SMALL
+    )
     assert len(launches) == 1
 
 

@@ -1,10 +1,10 @@
 """Plans the small kernels around attention: copies, mask packing, the ticket counter, merging."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 
 from ...core._builder import PlanBuilder, ceil_div, round_up
-from ...jit._render import KernelSpec
+from ...core._task import task_kernel
 from ...runtime import _dtypes as dt
 from ...runtime._operand import Operand
 from ...runtime._plan import Address
@@ -51,7 +51,7 @@ def copy_lines(
         "PageIndex": index_type(table),
         "Count": index_type(lengths),
     }
-    kernel = _kernel("copy_lines", types, kVector=vector)
+    kernel = task_kernel("attention", "copy_lines", types, kVector=vector)
     builder.launch(kernel, ceil_div(count, _THREADS), _THREADS, [task])
 
 
@@ -79,14 +79,14 @@ def mask_bits(builder: PlanBuilder, mask: Operand, block_n: int) -> Operand:
         "steps": steps,
         "keys": keys,
     }
-    kernel = _kernel("mask_bits", {}, kBlockN=block_n)
+    kernel = task_kernel("attention", "mask_bits", {}, kBlockN=block_n)
     builder.launch(kernel, ceil_div(count, _THREADS), _THREADS, [task])
     return words.broadcast_to((*mask.shape[:3], 4 * steps), "the mask's bits")
 
 
 def cleared_tickets(builder: PlanBuilder) -> Address:
     tickets = Address.of(builder.scratch((1,), dt.INT32))
-    builder.launch(_kernel("clear_tickets", {}), 1, 1, [{"tickets": tickets}])
+    builder.launch(task_kernel("attention", "clear_tickets", {}), 1, 1, [{"tickets": tickets}])
     return tickets
 
 
@@ -110,14 +110,4 @@ def merge(builder: PlanBuilder, problem: Problem, sums: Operand, totals: Operand
     }
     types = {"Element": problem.dtype.cpp, "Count": index_type(problem.query_starts)}
     threads = 32 * min(ceil_div(splits, _SPLITS_PER_WARP), 16)
-    builder.launch(_kernel("merge", types), rows * column_tiles, threads, [task])
-
-
-def _kernel(header: str, types: Mapping[str, str], **constants: Hashable) -> KernelSpec:
-    return KernelSpec.of(
-        "attention_helper.cu.j2",
-        f"attention_{header}",
-        header=header,
-        types=tuple(types.items()),
-        constants=tuple(constants.items()),
-    )
+    builder.launch(task_kernel("attention", "merge", types), rows * column_tiles, threads, [task])

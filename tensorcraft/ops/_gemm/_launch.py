@@ -4,16 +4,14 @@ import math
 from dataclasses import replace
 
 from ...core._builder import PlanBuilder, ceil_div, round_up
-from ...core._fusion import Output
 from ...runtime import _dtypes as dt
 from ...runtime._errors import ConfigError
-from ...runtime._plan import Address
 from ._bits import with_other_bit_op
-from ._fma_rungs import DoubleBuffer
+from ._float32 import add_split_product
 from ._pack import pack_side
 from ._problem import Problem
 from ._reduce import reduce_parts
-from ._rung import Gate, Rung, Setup, Tiling
+from ._rung import Rung, Setup, Tiling
 
 # The largest product of two stored elements. A part's sum must fit an int32.
 _LARGEST_PRODUCT = {
@@ -62,29 +60,11 @@ def _multiply(builder: PlanBuilder, rung: Rung, setup: Setup, problem: Problem) 
     tiling, route, accesses, _ = setup
     if tiling.swap_operands:
         problem = problem.swapped()
-    flag = None
     if route.parts > 1:
-        cleared = builder.scratch((1, 1, 1), dt.INT32)
-        reduce_parts(builder, None, Output(cleared, dt.INT32))
-        flag = Address.of(cleared)
-
+        add_split_product(builder, rung, setup, problem)
+        return
     a, b = (
-        pack_side(builder, side, access, way, flag) if access.packs else side
+        pack_side(builder, side, access, way) if access.packs else side
         for side, access, way in zip((problem.a, problem.b), accesses, (route, route.swapped()))
     )
-    packed = replace(problem, a=a, b=b)
-    rung.launch(builder, setup._replace(gate=Gate(flag, False) if flag else None), packed)
-    if flag is not None:
-        _stand_in(builder, tiling, problem, Gate(flag, True))
-
-
-def _stand_in(builder: PlanBuilder, split: Tiling, problem: Problem, gate: Gate) -> None:
-    """The FMA kernel, for float32 data that turns out too large, too small or not finite to split.
-
-    The device decides which of the two runs, so the host never waits for the answer.
-    """
-    rung = DoubleBuffer()
-    route = rung.route(problem, builder.device)
-    kept = {"split_k": split.split_k, "swap_operands": split.swap_operands}
-    setup = rung.set_up({**rung.presets(route)[0], **kept}, route, problem, builder.device)
-    rung.launch(builder, setup._replace(gate=gate), problem)
+    rung.launch(builder, setup, replace(problem, a=a, b=b))

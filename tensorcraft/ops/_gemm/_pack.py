@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 from ...core._builder import PlanBuilder, ceil_div, round_up
 from ...core._structs import axes, matrix
@@ -14,6 +15,16 @@ from ._route import Route
 from ._rung import Access, is_k_major
 
 _THREADS = 256
+LIFT_BITS = 23  # see can_split in kernels/gemm/pack.cuh
+
+
+class Splitting(NamedTuple):
+    """How a float32 operand is split into bfloat16."""
+
+    verdict: Address | int = 0
+    lifts: bool = False
+    most_exponent: int = 0
+    is_second: bool = False  # it is needed only if float16 parts have failed
 
 
 def packed_shape(side: Side, access: Access, route: Route) -> tuple[int, ...]:
@@ -31,11 +42,18 @@ def packed_bytes(side: Side, access: Access, route: Route) -> int:
 
 
 def pack_side(
-    builder: PlanBuilder, side: Side, access: Access, route: Route, flag: Address | None
+    builder: PlanBuilder,
+    side: Side,
+    access: Access,
+    route: Route,
+    split_into: tuple[Operand, Splitting] | None = None,
 ) -> Side:
-    """The side's copy. `flag` is set if a float32 is out of the range that can be split."""
+    """The side's copy. That of a split float32 comes with its storage."""
     stored: DType = route.a if route.converts else side.dtype
-    storage = builder.scratch(packed_shape(side, access, route), stored)
+    storage, splitting = split_into or (
+        builder.scratch(packed_shape(side, access, route), stored),
+        Splitting(),
+    )
     *batch, _, lines, padded = storage.shape
     target = storage.permuted([*range(len(batch)), -2, -1])
     source = side.values if access.k_major else side.values.transposed()
@@ -53,6 +71,8 @@ def pack_side(
         rank=len(batch),
         parts=route.parts,
         interleave=interleave,
+        lift_bits=LIFT_BITS * splitting.lifts,
+        is_second=splitting.is_second,
     )
     packing = {
         "source": matrix(source),
@@ -65,15 +85,24 @@ def pack_side(
         "line_groups": groups,
         "runs_per_line": runs,
         "batches": axes(batch),
-        "out_of_range": flag or 0,
+        "verdict": splitting.verdict,
+        "most_exponent": splitting.most_exponent,
     }
-    builder.launch(kernel, ceil_div(threads, _THREADS), _THREADS, [packing])
+    condition = "float16 parts cannot hold the data" if splitting.is_second else None
+    builder.launch(kernel, ceil_div(threads, _THREADS), _THREADS, [packing], runs_if=condition)
+    return as_side(side, storage, access.k_major, route.spread)
 
-    length = source.shape[-1] * route.spread
-    values: Operand = target.view((*batch, lines, length), target.strides)
+
+def as_side(side: Side, storage: Operand, k_major: bool, spread: int) -> Side:
+    """The side, once it has been copied to `storage`, which has a `packed_shape`."""
+    *batch, parts, lines, padded = storage.shape
+    length = side.values.shape[-1] * spread if k_major else side.outer
+    values = storage.view(
+        (*batch, lines, length), storage.permuted([*range(len(batch)), -2, -1]).strides
+    )
     values = values.broadcast_to((*side.values.shape[:-2], lines, length), "the copy")
     return replace(
         side,
-        values=values if access.k_major else values.transposed(),
-        part_stride=lines * padded if route.parts > 1 else 0,
+        values=values if k_major else values.transposed(),
+        part_stride=lines * padded if parts > 1 else 0,
     )

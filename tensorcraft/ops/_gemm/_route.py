@@ -18,7 +18,7 @@ class Route:
     a: dt.DType  # as the kernel reads them
     b: dt.DType
     converts: bool = False  # a packing pass must make them
-    parts: int = 1  # 3 for float32 split into bfloat16
+    parts: int = 1  # 3 for float32 split into bfloat16, and 2 into float16
     promotes: bool = False  # each step's sums are added up outside the tensor cores
     spread: int = 1  # elements that one stored element becomes
 
@@ -28,7 +28,7 @@ class Route:
 
     @property
     def terms(self) -> int:
-        return 1 if self.parts == 1 else 6
+        return self.parts * (self.parts + 1) // 2
 
     @property
     def sum_words(self) -> int:

@@ -18,6 +18,8 @@ from ._problem import Problem, Side
 from ._route import Route
 
 _MOST_SUM_REGISTERS = 49152  # three quarters of an SM's
+MOST_STAGES = 16  # of a ring, which has barriers for each
+_RUN_TIME_FIELDS = ("group_m", "split_k", "swap_operands", "float16_parts")  # need no new kernel
 COMMON_FIELDS = ("block_m", "block_n", "group_m", "split_k", "swap_operands")
 
 
@@ -38,6 +40,7 @@ class Tiling(NamedTuple):
     cluster_n: int = 1
     cluster_k: int = 1
     stream_k: bool = False
+    float16_parts: bool | None = None  # None leaves it to the sizes
     group_m: int = 8
     split_k: int = 1
     swap_operands: bool = False
@@ -71,10 +74,13 @@ class Access(NamedTuple):
 
 
 class Gate(NamedTuple):
-    """Makes a kernel return at once unless a flag in device memory has this value."""
+    """Makes a kernel return at once unless a gemm::Verdict calls for this gemm::Attempt."""
 
-    flag: Address
-    value: bool
+    verdict: Address
+    attempt: str
+    # For tc.trace.
+    condition: str
+    tiling: Tiling
 
 
 class Setup(NamedTuple):
@@ -151,6 +157,8 @@ class Rung(abc.ABC):
     def check(self, setup: Setup, problem: Problem, device: Device) -> None:
         """Raises ConfigError if a block breaks a limit."""
         threads, shared_bytes, _ = self.footprint(setup, problem)
+        if setup.tiling.float16_parts and setup.route.parts == 1:
+            raise ConfigError("float16_parts is for float32 operands, with no precision given")
         blocks = setup.tiling.tile_count(problem) * setup.tiling.cluster
         if blocks > MAX_BLOCKS:
             raise ConfigError(
@@ -205,7 +213,7 @@ class Rung(abc.ABC):
         constants |= {
             "k" + name.title().replace("_", ""): getattr(tiling, name)
             for name in self.fields
-            if name not in ("group_m", "split_k", "swap_operands")  # these need no new kernel
+            if name not in _RUN_TIME_FIELDS
         }
         constants |= {
             "kThreads": footprint.threads,
@@ -232,17 +240,18 @@ class Rung(abc.ABC):
             stream_k=tiling.stream_k,
             constants=tuple(constants.items()),
             output=problem.output.spec(problem.output.widest_store(self.widest_store)),
-            runs_if=gate and gate.value,
+            runs_if=gate and gate.attempt,
         )
         builder.launch(
             kernel,
             blocks,
             footprint.threads,
-            (*leading, *([gate.flag] if gate else []), _problem_struct(problem, tiling)),
+            (*leading, *([gate.verdict] if gate else []), _problem_struct(problem, tiling)),
             shared_bytes=footprint.shared_bytes,
             cluster=tiling.cluster,
             version=self.version,
-            config=self.config(tiling),
+            config=self.config(gate.tiling if gate else tiling),
+            runs_if=gate.condition if gate else None,
         )
 
 

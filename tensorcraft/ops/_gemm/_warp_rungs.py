@@ -132,7 +132,7 @@ class TensorCore(_WarpRung):
 
 class Mma(_WarpRung):
     version = "mma"
-    fields = (*COMMON_FIELDS, "block_k", "warp_m", "warp_n", "stages")
+    fields = (*COMMON_FIELDS, "block_k", "warp_m", "warp_n", "stages", "float16_parts")
     widest_store = 2
 
     def route(self, problem: Problem, device: Device) -> Route:

@@ -15,14 +15,22 @@ from ...runtime._errors import ConfigError
 from ._cost import persistent_cycles
 from ._problem import SCALE_BLOCK, Problem, Side
 from ._route import Route, find_route
-from ._rung import COMMON_FIELDS, Access, Loader, Rung, Setup, Tiling, tensor_core_access
+from ._rung import (
+    COMMON_FIELDS,
+    MOST_STAGES,
+    Access,
+    Loader,
+    Rung,
+    Setup,
+    Tiling,
+    tensor_core_access,
+)
 from ._stream_k import share_out, shared_tiles
 
 _NATIVE = {dt.FLOAT16, dt.BFLOAT16, dt.TF32, dt.INT8, dt.UINT8, dt.BITS_AND, *dt.FP8}
 # By the number of consumer warpgroups: each producer and consumer thread's registers.
 _REGISTERS = {1: (0, 255), 2: (40, 232), 3: (32, 160)}
 _SPARE_REGISTERS = 36  # what a consumer needs besides its sums
-_MAX_STAGES = 16
 _STREAMING_BYTES = 2**24  # a third of an H100's L2 cache
 
 
@@ -59,6 +67,7 @@ class Wgmma(Rung):
         "cluster_n",
         "cluster_k",
         "stream_k",
+        "float16_parts",
     )
     widest_store = 1  # it stores through shared memory instead
 
@@ -124,9 +133,9 @@ class Wgmma(Rung):
             stage = _stage_bytes(tiling, route)
             if tiling.warpgroups == 1 and shared_room >= 4 * stage:
                 room = shared_room
-            return tiling._replace(stages=max(2, min(_MAX_STAGES, room // stage)))
-        if not 2 <= tiling.stages <= _MAX_STAGES:
-            raise ConfigError(f"stages is {tiling.stages}, but wgmma needs from 2 to {_MAX_STAGES}")
+            return tiling._replace(stages=max(2, min(MOST_STAGES, room // stage)))
+        if not 2 <= tiling.stages <= MOST_STAGES:
+            raise ConfigError(f"stages is {tiling.stages}, but wgmma needs from 2 to {MOST_STAGES}")
         return tiling
 
     def adapted(self, tiling: Tiling, problem: Problem) -> Tiling:
@@ -252,7 +261,7 @@ def _fixed_bytes(tiling: Tiling, element_bytes: int) -> int:
     """Two buffers of 16 rows for each consumer warp, the cluster's sums, and the barriers."""
     buffer = round_up(16 * _tma.panel_bytes(tiling.block_n * element_bytes), 1024)
     inbox = 4 * tiling.block_m * tiling.block_n * (tiling.cluster_k - 1) // tiling.cluster_k
-    return 4 * tiling.warpgroups * 2 * buffer + round_up(inbox + 16 * _MAX_STAGES + 16, 1024)
+    return 4 * tiling.warpgroups * 2 * buffer + round_up(inbox + 16 * MOST_STAGES + 16, 1024)
 
 
 def _pools_stores(tiling: Tiling) -> bool:
