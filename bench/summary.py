@@ -180,7 +180,7 @@ def _headlines(groups: Sequence[GroupResult], page: str, plot: str) -> list[str]
         f"![Each case's ratio to its peer, by operation]({plot})",
         table.as_markdown(rows, 2),
         "A row with one case is one shape, and others will differ. A split float32 product "
-        "multiplies three bfloat16 parts of each operand. It keeps float32's accuracy, and is the "
+        "multiplies 16-bit parts of each operand. It keeps float32's accuracy, and is the "
         "default where it is faster.",
     ]
 

@@ -52,6 +52,10 @@ CALLS = {
     "transposed": lambda a, b: tc.gemm(half(a, 96).T, half(a, b)),
     "batched": lambda a, b: tc.matmul(half(b % 9, a, 64), half(b % 9, b, 64).mT),
     "float32": lambda a, b: tc.gemm(blank((a, 256), np.float32), blank((256, 320), np.float32)),
+    "float16 parts": lambda a, b: tc.linear(
+        blank((20 * a, 8 * b), "f4"), blank((4096, 8 * b), "f4")
+    ),
+    "stream-K": lambda a, b: tc.linear(half(8192 + 64 * a, 64 * b), half(1024, 64 * b)),
     "int8": lambda a, b: tc.linear(blank((a, 128 * b), np.int8), blank((64, 128 * b), np.int8)),
     "gradients": gradients,
     "attention": lambda a, b: tc.attention(*half(3, b % 3 + 1, 4, a, 64), causal=True),
