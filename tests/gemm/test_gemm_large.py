@@ -58,6 +58,22 @@ def test_each_rung_with_every_sm_busy(cp, rung):
     assert all(bool((result == results[0]).all()) for result in results)
 
 
+@pytest.mark.archs("sm_90")
+@pytest.mark.parametrize("shape", [(4224, 4096, 2048), (1000, 1500, 8192), (128, 512, 30000)])
+@pytest.mark.parametrize("tile", [{"block_n": 256}, {"block_n": 128, "ping_pong": True}], ids=str)
+def test_blocks_that_race_for_a_shared_tile_give_the_same_bits(cp, backend, shape, tile):
+    if backend.simulated:
+        pytest.skip("needs sm_90")
+    m, n, k = shape
+    a, b = normal(cp, (m, k), "f2", 1), normal(cp, (n, k), "f2", 2).T
+    config = tc.GemmConfig(block_m=128, cluster_m=2, stream_k=True, **tile)
+    first, opposite = tc.gemm(a, b, config=config, out_dtype="f4"), -a
+    assert_product(cp, first.astype("f2"), a, b)
+    for _ in range(50):  # each call finds the other's shares in its workspace
+        tc.gemm(opposite, b, config=config, out_dtype="f4")
+        assert bool((tc.gemm(a, b, config=config, out_dtype="f4") == first).all())
+
+
 def test_more_than_2_to_the_31_elements(cp, rung):
     m, n = 2**16 + 8, 2**15
     column = (cp.arange(m) % 13).astype("f2")

@@ -120,6 +120,10 @@ def gemm() -> Iterator[Sample]:
         yield sample(f"gemm, {variant.name}", args=operands, options={"version": variant.name})
     split = {"config": GemmConfig(split_k=3)}
     yield sample("gemm, split K", args=_operands((72, 40, 1000), BFLOAT16), options=split)
+    shared = {"version": "wgmma", "config": GemmConfig(stream_k=True)}
+    yield sample("gemm, stream-K", args=_operands((200, 136, 1000), BFLOAT16), options=shared)
+    parts = {"version": "mma", "config": GemmConfig(float16_parts=True)}
+    yield sample("gemm, float16 parts", args=_operands((72, 88, 300), FLOAT32), options=parts)
     yield sample("gemm, few rows", args=_operands((3, 520, 1032), BFLOAT16))
     batches = [random((2, 1, m, k), FLOAT32, 1), random((3, k, n), FLOAT32, 2)]
     yield Sample("matmul, batches", _api.matmul, batches, product)
