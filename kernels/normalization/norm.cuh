@@ -90,9 +90,9 @@ struct Norm {
   Parameter<typename Config::Bias> bias;
   Scalar<Real> eps;
 
-  template <class Int>
-  TC_DEVICE Finished finish(const State& state, Int length) const {
-    return {state.center(), rsqrt(state.squares * quick_reciprocal(Real(length)) + eps.value)};
+  TC_DEVICE Finished finish(const State& state, const Share<Config>& share) const {
+    const Real length = share.length;
+    return {state.center(), rsqrt(state.squares * quick_reciprocal(length) + eps.value)};
   }
 
   template <int kCount>

@@ -1,7 +1,7 @@
 // Which elements of which row a thread owns.
 //
 // A row is cut into a body of vectors, aligned as the result is, and the few elements before and
-// after it, its edges. So a row of any length and address moves in 16-byte accesses.
+// after it, its edges. So a row of any length and address is read in 16-byte accesses.
 //
 // A row belongs to kLanes lanes of a warp, or to `parts` blocks. Each part is a run of `chunks`
 // chunks, and in a chunk each warp has a run of kVectors vectors per lane. The edges go one by one
@@ -26,10 +26,17 @@ struct Array {
   Axes<kRank> strides;
 };
 
+// The Terms of an operation that has no operands of its own.
+struct NoTerms {
+  template <class Operation>
+  TC_DEVICE void issue(const Operation&, i64, int, bool) {}
+};
+
 template <class Config>
 struct Problem {
   Array<const typename Config::Element, Config::kRank> x, residual;
-  Array<typename Config::Element, Config::kRank> out, sum;
+  Array<typename Config::Result, Config::kRank> out;
+  Array<typename Config::Element, Config::kRank> sum;
   Axes<Config::kRank> shape;  // without the rows' own axis
   i64 rows, length;
   // The body keeps this far from the row's ends, so that shifted fetches stay inside their arrays.
@@ -73,7 +80,7 @@ struct Share {
 
     Column body = length;
     if constexpr (Config::kEdges > 0) {
-      const u32 address = u64(row_of(p.out)) / sizeof(typename Config::Element);
+      const u32 address = u64(row_of(p.out)) / sizeof(typename Config::Result);
       const u32 before = p.margin_before;
       head = before + ((0 - address - before) & u32(p.alignment - 1));
       body = greater<Column>(length - head - Column(p.margin_after), 0);
@@ -86,6 +93,9 @@ struct Share {
     first_vector = Column(part) * (Config::kLoops ? p.chunks : 1) * chunk_vectors() +
                    member / kLanes * kLanes * Config::kVectors + member % kLanes;
   }
+
+  // True in one of a row's threads.
+  TC_DEVICE bool leads() const { return member == 0 && part == 0 && length > 0; }
 
   static TC_DEVICE int chunk_vectors() { return blockDim.x * Config::kVectors; }
 

@@ -1,4 +1,4 @@
-// The skeleton of softmax and the norms: measure a row, reduce, and write it out transformed.
+// The skeleton of the row operations: measure a row, reduce, and write it out transformed.
 //
 // A row is read once and waits in registers. If it takes several chunks, the last waits there and
 // the others are parked in shared memory; what fits in neither is read again, latest first, as L2
@@ -11,10 +11,10 @@
 //
 // An Operation has:
 //   State                      a summary of values (see core/reduce.cuh), with add(values)
-//   finish(state, length)      what the whole row's state means for each of its elements
+//   finish(state, share)       what the whole row's state means for each of its elements
 //   Terms<kCount>              its own operands for kCount columns, with issue(...), and with slots
 //                              stage(...), take(...) and kStagedBytes
-//   apply(values, finished, terms)
+//   apply(values, finished, terms)   the new values, as Words if Result is not Element
 #pragma once
 
 #include "core/access.cuh"
@@ -84,7 +84,7 @@ class Worker {
     if constexpr (Config::kStage == Stage::kMeasure) {
       if (threadIdx.x == 0) partials[blockIdx.x] = state;
     } else {
-      const auto finished = operation.finish(state, share.length);
+      const auto finished = operation.finish(state, share);
       if constexpr (kSlots == 0) issue(edge_terms);
       write_edges(finished, edge_terms);
 #pragma unroll 1
@@ -136,11 +136,20 @@ class Worker {
     for (int i = 0; i < kEdges; ++i) target[i] = share.row_of(source)[share.edge(i).column];
   }
 
-  template <class Target>
-  TC_DEVICE void store(const Target& target, const Run& run, int i,
-                       const Vector<Element, kWidth>& values) const {
+  template <class T, class Values>
+  TC_DEVICE void store(const Array<T, Config::kRank>& target, const Run& run, int i,
+                       const Values& values) const {
     const i64 step = share.step_of(target);
-    store_global(share.row_of(target) + run.column * step + run.offset(i) * step, values);
+    store_at(share.row_of(target) + run.column * step + run.offset(i) * step, values);
+  }
+
+  template <class T, class Values>
+  static TC_DEVICE void store_at(T* target, const Values& values) {
+    if constexpr (kSame<T, Element>) {
+      store_global(target, convert_vector<Element>(values));
+    } else {
+      *reinterpret_cast<Values*>(target) = values;
+    }
   }
 
   // The first pass. With a residual, the row is the sum as it is stored: rounded to Element.
@@ -247,7 +256,7 @@ class Worker {
         Terms terms;
         terms.take(staged_terms(), i - first, operation, run.column);
         const auto values = operation.apply(unpack(held[i]), finished, terms);
-        store(p.out, run, i, convert_vector<Element>(values));
+        store(p.out, run, i, values);
       }
       __syncwarp();  // every lane has read the slots
       if (first + kSlots < kVectors) {
@@ -277,7 +286,7 @@ class Worker {
       for (int i = first; i < lesser(first + kBatch, kVectors); ++i) {
         if (!exists(i)) continue;
         const auto values = operation.apply(unpack(held[i]), finished, terms[i - first]);
-        store(p.out, run, i, convert_vector<Element>(values));
+        store(p.out, run, i, values);
       }
     }
   }
@@ -293,7 +302,7 @@ class Worker {
     for (int i = 0; i < kEdges; ++i) {
       if (!share.edge(i).exists) continue;
       const auto value = operation.apply(Vector<Real, 1>{widen(edges[i])}, finished, terms[i]);
-      share.row_of(p.out)[share.edge(i).column] = convert<Element>(value[0]);
+      store_at(share.row_of(p.out) + share.edge(i).column, value);
     }
   }
 };

@@ -63,22 +63,26 @@ TC_DEVICE void softmax_columns(const Columns<Config>& p) {
   }
 
   // The upper half of the threads hands its states to the lower half, until one layer is left.
-  Shared& shared = ptx::shared_storage<Shared>();
+  if (deep > 1) {
+    Shared& shared = ptx::shared_storage<Shared>();
 #pragma unroll 1
-  for (u32 active = kThreads; active >= across; active /= 2) {
-    if (threadIdx.x < active) {
+    for (u32 active = kThreads; active >= across; active /= 2) {
+      if (threadIdx.x < active) {
 #pragma unroll
-      for (int column = 0; column < kWidth; ++column) {
-        if (active < kThreads) states[column].merge(shared[column][threadIdx.x + active]);
-        shared[column][threadIdx.x] = states[column];
+        for (int column = 0; column < kWidth; ++column) {
+          if (active < kThreads) states[column].merge(shared[column][threadIdx.x + active]);
+          shared[column][threadIdx.x] = states[column];
+        }
       }
+      __syncthreads();  // this round's states are written
     }
-    __syncthreads();  // this round's states are written
+#pragma unroll
+    for (int column = 0; column < kWidth; ++column) states[column] = shared[column][own];
   }
   typename Operation::Finished finished[kWidth];
 #pragma unroll
   for (int column = 0; column < kWidth; ++column) {
-    finished[column] = Operation::finish(shared[column][own], length);
+    finished[column] = Operation::finish(states[column], position);
   }
 
   for (i64 at = first; at < length; at += kBatch * deep) {

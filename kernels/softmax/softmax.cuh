@@ -3,6 +3,7 @@
 
 #include "core/real.cuh"
 #include "core/reduce.cuh"
+#include "rows/share.cuh"
 
 namespace tc::rows {
 
@@ -50,17 +51,16 @@ struct SoftmaxOf {
   };
 
   template <int kCount>
-  struct Terms {
-    TC_DEVICE void issue(const SoftmaxOf&, i64, int, bool) {}
-  };
+  using Terms = NoTerms;
 
-  static TC_DEVICE Finished finish(const State& state, i64) {
+  template <class Place>
+  static TC_DEVICE Finished finish(const State& state, const Place&) {
     return {state.largest, kLog ? log(state.sum) : quick_reciprocal(state.sum)};
   }
 
   template <int kCount>
   static TC_DEVICE Vector<Real, kCount> apply(Vector<Real, kCount> x, const Finished& finished,
-                                              const Terms<kCount>&) {
+                                              NoTerms) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) x[i] = finished(x[i]);
     return x;

@@ -90,6 +90,13 @@ def test_kernels_compile_for_every_gpu(arch):
     )
 
 
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("block", [(1, None), (128, 1), (128, 128)], ids=str)
+def test_quantizing_does_not_spill(arch, block):
+    x = blank((256, 16384), bfloat16)
+    assert_compiles_without_spills(arch, plan_of(arch, tc.quantize, x, block=block))
+
+
 @pytest.mark.parametrize(
     ("function", "dtype", "term_dtypes"),
     [

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.arrays import LAYOUTS, assert_close, random
 from support.backend import FLOATS, bfloat16, poison
+from support.planning import blank, plan_of
 
 import tensorcraft as tc
 from tensorcraft.ops._rows import _launch
@@ -83,6 +84,7 @@ def test_leading_axes_that_do_not_merge(backend):
     [
         ((3, 1000, 40), 1, bfloat16, False),
         ((3, 5, 40), -2, bfloat16, False),
+        ((32, 2, 1, 256), 1, np.float16, False),
         ((2, 33, 7), 1, np.float64, True),
         ((515, 3, 45), 0, np.float32, False),
     ],
@@ -90,6 +92,12 @@ def test_leading_axes_that_do_not_merge(backend):
 def test_other_axes(backend, shape, axis, dtype, log):
     (launch,) = run_softmax(backend, logits(shape, dtype), axis, log)
     assert launch.version == "columns"
+
+
+@pytest.mark.parametrize("shape", [(32, 2, 1, 256), (8, 21, 1024), (64, 3, 4096)])
+def test_short_columns_of_a_small_array_reach_many_sms(shape):
+    (launch,) = plan_of("sm_90", tc.softmax, blank(shape, np.float16), 1).launches
+    assert launch.grid[0] >= 32 and launch.block[0] == 128
 
 
 @hopper

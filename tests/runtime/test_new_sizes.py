@@ -77,6 +77,8 @@ CALLS = {
     "tiled": lambda a, b: tc.add(half(a, b), half(b, a).T),
     "rope": lambda a, b: tc.rope(half(b, 4, a, 64), half(600, 32), half(600, 32)),
     "quantize": lambda a, b: tc.quantize(half(a, b), block=(1, 128)),
+    "quantize rows": lambda a, b: tc.quantize(half(a, 64 * b), block=(1, None)),
+    "quantize all": lambda a, b: tc.quantize(half(a, b)),
 }
 lengths = st.integers(1, 300)
 

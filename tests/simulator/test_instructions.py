@@ -130,6 +130,18 @@ def cvt(rng):
 
 
 @probe()
+def cvt_8bit(rng):
+    x = np.arange(2**16).astype(np.uint16).view(np.float16).astype(np.float32)
+    x[np.isnan(x)] = np.nan  # none signals
+    x[::3] *= np.float32(1 + 2**-23)
+    limits = {ml_dtypes.float8_e4m3fn: 448, ml_dtypes.float8_e5m2: 57344}
+    want = [np.array([x, -x]).clip(-top, top).astype(dtype) for dtype, top in limits.items()]
+    want.append(np.nan_to_num(x.astype(float)).round().clip(-(2**31), 2**31 - 1).astype(np.int32))
+    results = [np.zeros_like(array) for array in want]
+    return Call(kernel("probes/cvt_8bit"), [x], results, (), 256, 256), want
+
+
+@probe()
 def approx(rng):
     x = rng.uniform(-20, 20, 64).astype(np.float32)
     x[:9] = 0, -0.0, np.inf, -np.inf, np.nan, -130, 130, 1e-40, 2e38

@@ -4,21 +4,21 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...core._builder import PlanBuilder, ceil_div
+from ...core._builder import PlanBuilder, ceil_div, gcd
 from ...core._call import call
-from ...core._fusion import Output
+from ...core._map import Formula, launch_map
+from ...core._memory_order import along_memory
 from ...core._op import DTypeLike, Op, Request, Result
 from ...core._sample import samples_beside
 from ...core._structs import axes, matrix
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
 from ...runtime._operand import Operand, merge_axes
-from ._reduce import reduce_parts
+from .._rows._launch import RowFunction, launch_rows
+from .._rows._layout import Rows
 
-_LARGEST = {dt.E4M3: 448, dt.E5M2: 57344, dt.INT8: 127}
-# A warp's patch; see kernels/gemm/quantize.cuh.
-_PATCH_LINES, _PATCH_LENGTH = 16, 128
-_WARPS = 4
+_TARGETS = dt.E4M3, dt.E5M2, dt.INT8
+_SIDE = 128  # of a tile; see kernels/quantize/tiles.cuh
 
 
 def quantize(
@@ -68,23 +68,27 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
     x, (values, scale) = request.arrays["x"], results
     if x.dtype not in dt.FLOATS:
         raise TypeError(f"x is {x.dtype}; use one of {dt.names(dt.FLOATS)}")
-    if values.dtype not in _LARGEST:
-        raise TypeError(f"dtype is {values.dtype}; use one of {dt.names(_LARGEST)}")
-    sizes, transposed = _block_sizes(request.options.block, x), _is_transposed(x)
-    if scale.size == 0:
+    if values.dtype not in _TARGETS:
+        raise TypeError(f"dtype is {values.dtype}; use one of {dt.names(_TARGETS)}")
+    if x.size == 0:
+        _fill(builder, scale, 1)
         return
-    largest = builder.scratch(scale.shape, dt.INT32)
-    reduce_parts(builder, None, Output(largest.view((1, 1, scale.size), (0, 0, 1)), dt.INT32))
-
+    block = request.options.block
+    if block is None:  # as few and as long rows as the layouts allow
+        values, x = along_memory(values, [x])
     while x.ndim < 2:
         x, values = x.with_axis(0), values.with_axis(0)
-    blocks = (*x.shape[:-2], *(scale.shape[-2:] or (1, 1)))
-    arrays = [x, values, largest.broadcast_to(blocks, "scale"), scale.broadcast_to(blocks, "scale")]
-    if transposed:
+    # A block that covers its axis may as well be all of it.
+    sizes = [
+        size if size and size < n else None for size, n in zip(_block_sizes(block, x), x.shape[-2:])
+    ]
+    arrays = [x, values, scale]
+    if block is not None and _is_transposed(x):
         arrays, sizes = [array.transposed() for array in arrays], sizes[::-1]
-    if x.size == 0:  # no elements, but scales to set
-        arrays[0] = arrays[0].view((*(max(1, n) for n in x.shape[:-2]), 0, 0), arrays[0].strides)
-    _launch(builder, merge_axes(arrays, x.ndim - 2), sizes)
+    if rows := _as_rows(arrays, sizes):
+        launch_rows(builder, RowFunction("quantize_rows", "quantize/rows.cuh", "Quantize"), rows)
+    else:
+        _launch_tiles(builder, arrays, sizes)
 
 
 def _block_sizes(block: Any, x: Operand) -> tuple[int | None, ...]:
@@ -101,39 +105,73 @@ def _block_sizes(block: Any, x: Operand) -> tuple[int | None, ...]:
     return tuple(n and int(n) for n in block)
 
 
-def _launch(builder: PlanBuilder, arrays: list[Operand], sizes: tuple[int | None, ...]) -> None:
-    x, values, _, scale = arrays
-    # Where an axis is empty, the patches still cover every scale.
-    extents = [
-        max(n, (count - 1) * (size or 0) + 1)
-        for n, count, size in zip(x.shape[-2:], scale.shape[-2:], sizes)
-    ]
-    patches = (
-        *x.shape[:-2],
-        ceil_div(extents[0], _PATCH_LINES),
-        ceil_div(extents[1], _PATCH_LENGTH),
+def _as_rows(arrays: Sequence[Operand], sizes: Sequence[int | None]) -> Rows | None:
+    """Views in which each block is a row, if there are any."""
+    x, values, scale = arrays
+    *batches, lines, length = x.shape
+    if scale.ndim == 0 and math.prod(batches) > 1:
+        return None
+    if sizes[0] != 1 and lines > 1:
+        if any(sizes) or any(a.strides[-2] != length * a.strides[-1] for a in (x, values)):
+            return None
+        x, values = (a.view((*batches, 1, lines * length), a.strides) for a in (x, values))
+    size = sizes[1] or x.shape[-1]
+    if sizes[1] and length % size:
+        return None
+    shape = (*x.shape[:-1], length // size if sizes[1] else 1)
+    x, values = (
+        a.view((*shape, size), (*a.strides[:-1], size * a.strides[-1], a.strides[-1]))
+        for a in (x, values)
     )
-    quantizing = {
-        **dict(zip(("source", "target", "largest", "scales"), map(matrix, arrays))),
-        **dict(
-            zip(("lines", "length", "scaled_lines", "scaled_length"), (*x.shape[-2:], *extents))
-        ),
-        "patch_count": math.prod(patches),
-        "patches": axes(patches),
-    }
-    for step in "measure", "convert":
+    return Rows(x, values, scales=scale.broadcast_to(shape, "scale").with_axis(-1))
+
+
+def _launch_tiles(
+    builder: PlanBuilder, arrays: Sequence[Operand], sizes: Sequence[int | None]
+) -> None:
+    x, values, scale = arrays
+    peaks, stages = scale, ["Both"]  # one stage never touches the peaks
+    is_shared = scale.ndim == 0 and math.prod(x.shape[:-2]) > 1
+    if is_shared or any(size is None and n > _SIDE for size, n in zip(sizes, x.shape[-2:])):
+        peaks, stages = builder.scratch(scale.shape, dt.INT32), ["Measure", "Apply"]
+        _fill(builder, peaks, 0)
+    blocks = (*x.shape[:-2], *(scale.shape[-2:] or (1, 1)))
+    scale, peaks = (array.broadcast_to(blocks, "scale") for array in (scale, peaks))
+    x, values, scale, peaks = merged = merge_axes([x, values, scale, peaks], x.ndim - 2)
+
+    *batches, lines, length = x.shape
+    counts = (*batches, ceil_div(lines, _SIDE), ceil_div(length, _SIDE))
+    tiles = dict(zip(("source", "target", "scales", "peaks"), map(matrix, merged)))
+    fields = {**tiles, "lines": lines, "length": length, "counts": axes(counts)}
+    width = _widest_vector(x, values)
+    # A thread holds 32 registers of the tile, and a lone 16-bit element takes a whole one.
+    threads = 256 if width > 1 and x.dtype.size == 2 else 1024 if x.dtype.size == 8 else 512
+    for stage in stages:
         kernel = KernelSpec.of(
             "quantize.cu.j2",
-            f"quantize_{step}",
-            step=step,
+            "quantize_peaks" if stage == "Measure" else "quantize_tiles",
             source=x.dtype.cpp,
             target=values.dtype.cpp,
-            rank=x.ndim - 2,
+            stage=stage,
+            rank=len(batches),
+            width=width,
+            threads=threads,
+            blocks_per_sm=3 if threads == 256 else 1024 // threads,
             block_lines=sizes[0] or 0,
             block_length=sizes[1] or 0,
-            largest=_LARGEST[values.dtype],
         )
-        builder.launch(kernel, ceil_div(math.prod(patches), _WARPS), 32 * _WARPS, [quantizing])
+        builder.launch(kernel, math.prod(counts), threads, [fields], version="tiles")
+
+
+def _fill(builder: PlanBuilder, array: Operand, value: int) -> None:
+    launch_map(builder, "fill", Formula(str(value)), array, [array])  # a map needs an input
+
+
+def _widest_vector(x: Operand, values: Operand) -> int:
+    if not (x.is_dense(-1) and values.is_dense(-1)):
+        return 1
+    aligned = (array.alignment(-1) // array.dtype.size for array in (x, values))
+    return int(gcd(x.shape[-1], *aligned))
 
 
 QUANTIZE = Op(

@@ -3,10 +3,11 @@
 from ...core._builder import PlanBuilder, ceil_div, next_power_of_two
 from ...core._structs import axes
 from ...jit._render import KernelSpec
+from ...runtime._arch import Device
 from ...runtime._operand import ALIGNMENT, Operand, merge_axes
 from ._launch import RowFunction, array_struct
 
-_THREADS = 512
+_THREADS, _FEWER_THREADS = 512, 128
 _BATCH = 4  # loads that a thread has in flight
 _REQUEST_BYTES = 64  # the least that neighbouring threads should read together
 _LONG = 16384
@@ -24,16 +25,15 @@ def launch_columns(builder: PlanBuilder, operation: RowFunction, x: Operand, out
     order = sorted(range(out.ndim - 1), key=lambda axis: -abs(out.strides[axis]))
     x, out = merge_axes([array.permuted([*order, -1]) for array in (x, out)], out.ndim - 1)
     size, length = out.dtype.size, out.shape[-1]
-    width = ALIGNMENT // size
+    widest = ALIGNMENT // size
     aligned = all(array.is_dense(-2) and array.alignment(-2) == ALIGNMENT for array in (x, out))
-    if not aligned or out.shape[-2] % width:
-        width = 1
+    if not aligned or out.shape[-2] % widest:
+        widest = 1
+    threads, width, across = _choose(out.size // length, length, size, widest, builder.device)
     x, out = _in_groups(x, width), _in_groups(out, width)
 
     groups = out.size // length
-    narrowest = min(_REQUEST_BYTES // (width * size), next_power_of_two(groups))
-    across = max(narrowest, _THREADS // next_power_of_two(ceil_div(length, 2 * _BATCH)))
-    shared_bytes = _THREADS * width * 2 * max(size, 4)  # a largest value and a sum for each column
+    shared_bytes = threads * width * 2 * max(size, 4)  # a largest value and a sum for each column
     kernel = KernelSpec.of(
         "softmax_columns.cu.j2",
         f"{operation.name}_columns",
@@ -41,7 +41,7 @@ def launch_columns(builder: PlanBuilder, operation: RowFunction, x: Operand, out
         element=out.dtype.cpp,
         rank=out.ndim - 1,
         width=width,
-        threads=_THREADS,
+        threads=threads,
         shared_bytes=shared_bytes,
     )
     columns = {
@@ -54,8 +54,25 @@ def launch_columns(builder: PlanBuilder, operation: RowFunction, x: Operand, out
     }
     blocks = ceil_div(groups, across)
     builder.launch(
-        kernel, blocks, _THREADS, (columns,), shared_bytes=shared_bytes, version="columns"
+        kernel, blocks, threads, (columns,), shared_bytes=shared_bytes, version="columns"
     )
+
+
+def _choose(
+    columns: int, length: int, size: int, widest: int, device: Device
+) -> tuple[int, int, int]:
+    """A block's threads, the columns of each, and how many threads are side by side.
+
+    Short columns that would leave SMs idle go to smaller blocks, and then to narrower vectors.
+    """
+    deep = next_power_of_two(ceil_div(length, 2 * _BATCH))
+    narrowest = min(_REQUEST_BYTES // (widest * size), next_power_of_two(columns // widest))
+    threads, width, across = _THREADS, widest, max(narrowest, _THREADS // deep)
+    for narrower in widest, min(widest, max(4 // size, 1)):
+        is_coalesced = _FEWER_THREADS // deep * narrower * size >= _REQUEST_BYTES
+        if is_coalesced and columns < device.sm_count * across * width:
+            threads, width, across = _FEWER_THREADS, narrower, _FEWER_THREADS // deep
+    return threads, width, across
 
 
 def _in_groups(array: Operand, width: int) -> Operand:

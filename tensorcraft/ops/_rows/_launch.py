@@ -36,6 +36,8 @@ def require_float(x: Operand, name: str) -> None:
 def launch_rows(builder: PlanBuilder, operation: RowFunction, rows: Rows) -> None:
     """Applies the operation along the last axis."""
     rows = _merged(rows)
+    if rows.scales:
+        operation = replace(operation, struct={"scales": array_struct(rows.scales, rows.out.ndim)})
     config = concrete(_config.choose(_demand(rows), builder.device))
     if config.team != "split":
         _launch(builder, operation, rows, config, "Both")
@@ -47,7 +49,8 @@ def launch_rows(builder: PlanBuilder, operation: RowFunction, rows: Rows) -> Non
 
 
 def _merged(rows: Rows) -> Rows:
-    arrays = {name: x for name in ("x", "out", "residual", "sum") if (x := getattr(rows, name))}
+    fields = "x", "out", "residual", "sum", "scales"
+    arrays = {name: x for name in fields if (x := getattr(rows, name))}
     merged = merge_axes(list(arrays.values()), rows.out.ndim - 1)
     return replace(rows, **dict(zip(arrays, merged)))
 
@@ -58,7 +61,7 @@ def _demand(rows: Rows) -> Demand:
         vectors=max(rows.length // rows.width, 1),
         least_vectors=max((rows.length - rows.most_edges(rows.width)) // rows.width, 1),
         width=rows.width,
-        vector_bytes=rows.width * rows.out.dtype.size,
+        vector_bytes=rows.width * rows.x.dtype.size,
         most_vectors=_most_vectors(rows),
         term_bytes=tuple(rows.width * term.dtype.size for term in rows.terms),
         shifts_terms=rows.shifts_terms,
@@ -68,7 +71,7 @@ def _demand(rows: Rows) -> Demand:
 def _most_vectors(rows: Rows) -> int:
     """Eight loads take half of a thread's 64 registers, and a shifted vector is two loads."""
     loads = sum(1 + rows.shifts(source) for source in (rows.x, rows.residual) if source)
-    return 2 if loads > 2 else 4 if loads == 2 or rows.out.dtype == FLOAT64 else 8
+    return 2 if loads > 2 else 4 if loads == 2 or rows.x.dtype == FLOAT64 else 8
 
 
 def _launch(
@@ -99,7 +102,8 @@ def _launch(
         operation.name + ("_partials" if stage == "Measure" else ""),
         header=operation.header,
         operation=operation.cpp,
-        element=out.dtype.cpp,
+        element=x.dtype.cpp,
+        result=out.dtype.cpp,
         weight=rows.weight.dtype.cpp if rows.weight else "void",
         bias=rows.bias.dtype.cpp if rows.bias else "void",
         column="i32" if rows.length <= _MAX_I32_LENGTH else "i64",
@@ -133,7 +137,7 @@ def _launch(
         "parked_chunks": config.parked_chunks,
         "partials": partials,
     }
-    parked = config.parked_chunks * config.threads * config.vectors * width * out.dtype.size
+    parked = config.parked_chunks * config.threads * config.vectors * width * x.dtype.size
     staged = config.threads // WARP * staging_bytes
     builder.launch(
         kernel,

@@ -1,4 +1,4 @@
-"""How the arrays of a row operation lie against the result's 16-byte vectors."""
+"""How the arrays of a row operation lie against the result's vectors."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,10 @@ from ...runtime._operand import ALIGNMENT, Operand
 
 @dataclass(frozen=True)
 class Rows:
-    """The arrays of one row operation. All but `weight` and `bias` have one shape."""
+    """The arrays of one row operation. `x`, `out`, `residual` and `sum` have one shape.
+
+    `out` may have a narrower dtype than `x`.
+    """
 
     x: Operand
     out: Operand
@@ -16,6 +19,7 @@ class Rows:
     sum: Operand | None = None  # receives x + residual
     weight: Operand | None = None
     bias: Operand | None = None
+    scales: Operand | None = None  # receives a number for each row
 
     @property
     def length(self) -> int:
@@ -31,11 +35,11 @@ class Rows:
 
     @property
     def width(self) -> int:
-        """The elements in a vector: 16 bytes of them, or one if the layouts allow no more."""
+        """The elements in a vector: 16 bytes of `x`, or one if the layouts allow no more."""
         arrays = (self.x, self.out, self.residual, self.sum, *self.terms)
         dense = all(array.is_dense(-1) for array in arrays if array)
         storable = self.sum is None or self._in_phase(self.sum)
-        return ALIGNMENT // self.out.dtype.size if dense and storable else 1
+        return ALIGNMENT // self.x.dtype.size if dense and storable else 1
 
     def shifts(self, source: Operand | None) -> bool:
         """Whether this input is misaligned at some column where the result is aligned."""
@@ -70,7 +74,7 @@ class Rows:
         return bound - (bound - self.length) % self.width
 
     def _in_phase(self, array: Operand) -> bool:
-        out, size = self.out, self.out.dtype.size
-        start = array.misalignment - out.misalignment
+        out, size = self.out, array.dtype.size
+        start = array.misalignment - out.misalignment * size // out.dtype.size
         drifts = [(a - b) * size for a, b in zip(array.strides[:-1], out.strides)]
         return all(distance % ALIGNMENT == 0 for distance in (start, *drifts))
