@@ -7,6 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.arrays import assert_close, random
@@ -46,6 +47,12 @@ def gradients(a, b):
     return pullback(y)
 
 
+def transposed_sparse(a, b, *vectors):
+    matrix = scipy.sparse.csc_matrix((a, b))
+    matrix.indices, matrix.data = indices(a * b), half(a * b)
+    return (tc.spmm if vectors else tc.spmv)(matrix, half(b, *vectors))
+
+
 CALLS = {
     "linear": lambda a, b: tc.linear(half(a, 512), half(768, 512), half(768), activation="gelu"),
     "rows in batches": lambda a, b: tc.linear(half(b, a, 256), half(256, 256)),
@@ -78,6 +85,8 @@ CALLS = {
     "rope": lambda a, b: tc.rope(half(b, 4, a, 64), half(600, 32), half(600, 32)),
     "quantize": lambda a, b: tc.quantize(half(a, b), block=(1, 128)),
     "quantize rows": lambda a, b: tc.quantize(half(a, 64 * b), block=(1, None)),
+    "scattered": transposed_sparse,
+    "sorted": lambda a, b: transposed_sparse(a, b, 64),
     "quantize all": lambda a, b: tc.quantize(half(a, b)),
 }
 lengths = st.integers(1, 300)

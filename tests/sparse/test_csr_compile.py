@@ -17,8 +17,8 @@ from support.planning import (
 import tensorcraft as tc
 
 
-def _matrix(csr):
-    return scipy_like(scipy.sparse, "csr", csr.shape, csr.arrays("csr"))
+def _matrix(csr, form="csr"):
+    return scipy_like(scipy.sparse, form, csr.shape, csr.arrays(form))
 
 
 def _assert_no_spills(arch, plans):
@@ -55,6 +55,18 @@ def test_widest_types_with_scaling(dtype, index, width):
     dense = dense_for(csr, width)
     plan = plan_of("sm_90", product_for(dense), _matrix(csr), dense, dense[:2], beta=2)
     _assert_no_spills("sm_90", [plan])
+
+
+@pytest.mark.parametrize(
+    ("arch", "form", "dtype", "index"),
+    [("sm_90", "csc", "float64", "int64"), ("sm_75", "coo", "float32", "int32")],
+)
+def test_scattering_and_sorting(arch, form, dtype, index):
+    csr = Csr.of([30, 40], dtype=dtype, index=index)
+    with planning(arch) as plans:
+        tc.spmv(_matrix(csr, form), dense_for(csr, None))
+        tc.SparseMatrix(_matrix(csr, form))
+    _assert_no_spills(arch, plans)
 
 
 def test_workspace_is_small_beside_the_matrix():

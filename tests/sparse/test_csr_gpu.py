@@ -33,6 +33,18 @@ def test_power_law_repeats_bit_for_bit(backend, width, rows):
         assert (product(matrix, x) == first).all()
 
 
+@pytest.mark.parametrize("form", ["csc", "coo"])
+@pytest.mark.parametrize("width", [None, 16])
+def test_unsorted_forms_repeat_bit_for_bit(backend, form, width):
+    lengths = np.minimum(np.random.default_rng(0).pareto(1.1, 600_000) * 2, 90_000).astype(int)
+    csr = Csr.of(lengths, 50_000)
+    a, dense = csr.on(backend, form), dense_for(csr, width)
+    check(backend, csr, dense, a)
+    x, product = backend.put(dense), product_for(dense)
+    first = product(a, x)
+    assert all((product(a, x) == first).all() for _ in range(5))
+
+
 @pytest.mark.parametrize("width", [None, 4])
 def test_more_than_2_to_the_31_entries(width):
     import cupy
@@ -124,9 +136,10 @@ def test_stream_behind_slow_work(backend, form):
     assert_product(y.cpu().numpy(), csr, dense)
 
 
-def test_csr_call_does_not_wait(backend):
+@pytest.mark.parametrize("form", ["csr", "csc"])
+def test_call_does_not_wait(backend, form):
     csr = Csr.of(ragged_lengths())
-    a = torch_matrix(backend, "csr", csr.shape, csr.arrays("csr"))
+    a = torch_matrix(backend, form, csr.shape, csr.arrays(form))
     x, done = to_tensor(backend, dense_for(csr, None)), torch.cuda.Event()
     tc.spmv(a, x)
     torch.cuda._sleep(400_000_000)

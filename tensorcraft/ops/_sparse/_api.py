@@ -1,5 +1,6 @@
 """The public sparse products, and the prepared matrix."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,20 @@ from ...runtime._libraries import Importer, adapter_for
 from ...runtime._plan import Number
 from ...runtime._settings import current_settings
 from .._scaling import add_scaling
-from ._convert import cast, to_csr
-from ._op import ANALYSE, PRODUCTS, TABLE
+from ._op import ANALYSE, PRODUCTS
 from ._place import Place
-from ._storage import COLUMNS, ROW_POINTERS, VALUES, Storage, storage_of
+from ._sort import index_dtype
+from ._storage import (
+    COLUMN_POINTERS,
+    COLUMNS,
+    ROW_POINTERS,
+    ROWS,
+    TABLE,
+    VALUES,
+    Storage,
+    cast,
+    storage_of,
+)
 from ._validate import validate
 
 
@@ -86,10 +97,10 @@ class SparseMatrix:
         with place.current():
             source = place.take(source)
             self._nnz = validate(source)
-            csr = _trimmed_copy(to_csr(source, place.module), self._nnz, place.module)
-            (table,) = call(ANALYSE, (csr.shape, None), csr.arrays)
+            arrays = _analysed(source, self._nnz, place.module)
+            table = arrays[TABLE]
             int(table[-1])  # waits for all of the above, so that any stream may use the result
-        self._storage: Storage = csr._replace(arrays={**csr.arrays, TABLE: table})
+        self._storage: Storage = Storage("csr", source.shape, arrays)
         # By the type of dense operand that they go with.
         self._views: dict[type, Storage] = {type(table): self._storage}
         self._held_views: dict[type, Storage] = {}  # another library's, which each call must hold
@@ -110,26 +121,37 @@ class SparseMatrix:
         """The number of stored entries, with any duplicates and explicit zeros."""
         return self._nnz
 
+    @functools.cached_property
+    def T(self) -> "SparseMatrix":
+        """The transpose: a second snapshot, which is made at the first use and then kept."""
+        names = {ROW_POINTERS: COLUMN_POINTERS, COLUMNS: ROWS, VALUES: VALUES}
+        arrays = {new: self._storage.arrays[old] for old, new in names.items()}
+        return SparseMatrix(Storage("csc", self.shape[::-1], arrays))
+
     def __matmul__(self, dense: Any) -> Any:
         return spmm(self, dense) if getattr(dense, "ndim", 1) == 2 else spmv(self, dense)
 
     matvec = __matmul__  # what scipy.sparse.linalg and its CuPy twin ask of an operator
 
+    def rmatvec(self, dense: Any) -> Any:
+        """`self.T @ dense`, for solvers such as `lsqr`."""
+        return self.T @ dense
+
     def __repr__(self) -> str:
         return f"SparseMatrix(shape={self.shape}, nnz={self.nnz}, dtype={self.dtype})"
 
 
-def _trimmed_copy(csr: Storage, entries: int, xp: Any) -> Storage:
-    def narrowed(indices: Any, largest: int) -> Any:
-        return cast(indices, "int32" if largest < 2**31 else "int64", xp)
-
-    values = csr.arrays[VALUES][:entries]
-    arrays = {
-        ROW_POINTERS: narrowed(csr.arrays[ROW_POINTERS], entries),
-        COLUMNS: narrowed(csr.arrays[COLUMNS][:entries], csr.shape[1] - 1),
-        VALUES: cast(values, as_dtype(values.dtype, "a").name, xp),
-    }
-    return csr._replace(arrays=arrays)
+def _analysed(source: Storage, entries: int, xp: Any) -> dict[str, Any]:
+    """New CSR arrays with no spare room, and their table."""
+    listed = {ROWS, COLUMNS, VALUES}
+    used = source.mapped(lambda array, name: array[:entries] if name in listed else array).arrays
+    options, names = (source.shape, None), (ROW_POINTERS, COLUMNS, VALUES)
+    if source.format != "csr":
+        return dict(zip((TABLE, *names), call(ANALYSE, options, used, (None,) * 4)))
+    indices = index_dtype(entries), index_dtype(source.shape[1] - 1)
+    dtypes = *indices, as_dtype(used[VALUES].dtype, "a")
+    csr = {name: cast(used[name], dtype.name, xp) for name, dtype in zip(names, dtypes)}
+    return {**csr, TABLE: call(ANALYSE, options, csr)[0]}
 
 
 def multiply(
@@ -146,7 +168,7 @@ def multiply(
     kind = type(operand)
     storage = a._views.get(kind, a._storage) if isinstance(a, SparseMatrix) else storage_of(a)
     op, options = PRODUCTS[name], (storage.shape, config)
-    if storage.format == "csr" and isinstance(operand, type(storage.arrays[VALUES])):
+    if isinstance(operand, type(storage.arrays[VALUES])):
         return call(op, options, dense | storage.arrays, (out,), numbers, stream)[0]
 
     library = adapter_for(operand, name, current_settings().simulated is not None)
@@ -160,5 +182,5 @@ def multiply(
     place = Place.of(operand, name)
     with place.current(stream), place.holding(storage) as is_held:
         views = (a._held_views if is_held else a._views) if isinstance(a, SparseMatrix) else {}
-        csr = views[kind] = views.get(kind) or to_csr(place.take(storage), place.module)
-        return call(op, options, dense | csr.arrays, (out,), numbers)[0]
+        view = views[kind] = views.get(kind) or place.take(storage)
+        return call(op, options, dense | view.arrays, (out,), numbers)[0]

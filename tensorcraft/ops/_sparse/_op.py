@@ -1,9 +1,8 @@
-"""The records of the CSR products: a launch over the matrix's spans, and one that joins them."""
+"""The records of the sparse products. For CSR, one launch takes the spans, and one joins them."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...core._builder import PlanBuilder, Struct, ceil_div, round_up
 from ...core._copy import copy_into
@@ -15,66 +14,18 @@ from ...runtime import _dtypes as dt
 from ...runtime._operand import ALIGNMENT, Operand
 from ...runtime._plan import Address, Word
 from ._config import STEP_UNIT, SpmmConfig, SpmvConfig, choose_spmm, choose_spmv, span_steps
-from ._storage import COLUMNS, ROW_POINTERS, VALUES, check_layout
+from ._forms import Csr, Entries, division, form_of, tabulate
+from ._scatter import plan_scatter, suits_scatter
+from ._sort import csr_results, sort_into_csr
+from ._storage import COLUMN_POINTERS, COLUMNS, ROW_POINTERS, ROWS, TABLE, VALUES, check_layout
 
-TABLE = "a's analysis"  # the input that a prepared matrix adds
+_ARRAYS = ROW_POINTERS, COLUMN_POINTERS, ROWS, COLUMNS, VALUES  # a matrix has three of these
 _JOIN_THREADS = 256
-_TABLE_THREADS, _TABLE_LANES = 128, 4
 
 
 class Options(NamedTuple):
     shape: tuple[int, ...]  # of the matrix
     config: SpmvConfig | SpmmConfig | None
-
-
-class _Types(NamedTuple):
-    pointer: str
-    column: str
-    value: str
-
-
-@dataclass(frozen=True)
-class _Csr:
-    """Its arrays are contiguous."""
-
-    pointers: Operand
-    columns: Operand
-    values: Operand
-    width: int
-    table: Operand | None
-
-    @classmethod
-    def of(cls, builder: PlanBuilder, given: Mapping[str, Operand], width: int) -> "_Csr":
-        def contiguous(array: Operand) -> Operand:
-            if array.is_contiguous() or not array.size:
-                return array
-            return copy_into(builder, builder.scratch(array.shape, array.dtype), array)
-
-        pointers, columns, values = (contiguous(given[n]) for n in (ROW_POINTERS, COLUMNS, VALUES))
-        return cls(pointers, columns, values, width, given.get(TABLE))
-
-    @property
-    def entries(self) -> int:
-        # With no columns, not even a stand-in for a bad index can be read.
-        return self.values.size if self.width else 0
-
-    @property
-    def steps(self) -> int:
-        return self.pointers.size - 1 + self.entries
-
-    @property
-    def types(self) -> _Types:
-        return _Types(self.pointers.dtype.cpp, self.columns.dtype.cpp, self.values.dtype.cpp)
-
-    def struct(self) -> Struct:
-        return {
-            "pointers": Address.of(self.pointers),
-            "columns": Address.of(self.columns),
-            "values": Address.of(self.values),
-            "rows": self.pointers.size - 1,
-            "cols": self.width,
-            "entries": self.entries,
-        }
 
 
 def _plan_product(
@@ -83,7 +34,12 @@ def _plan_product(
     dense, output = _as_matrices(name, builder, request, results[0])
     if output.out.size == 0:
         return
-    a = _Csr.of(builder, request.arrays, request.options.shape[1])
+    a = form_of(builder, request.arrays, request.options.shape)
+    if isinstance(a, Entries):
+        if suits_scatter(a, dense.shape[1]):
+            plan_scatter(builder, a, dense, output)
+            return
+        a = sort_into_csr(builder, a)
     plan = _plan_spmv if dense.shape[1] == 1 else _plan_spmm
     plan(builder, a, dense, output, request.options.config)
 
@@ -91,12 +47,17 @@ def _plan_product(
 def _infer_table(request: Request) -> list[Result]:
     arrays, (height, width) = request.arrays, request.options.shape
     steps = height + (arrays[VALUES].size if width else 0)
-    return [Result((ceil_div(steps, STEP_UNIT) + 1,), dt.INT64)]
+    table = Result((ceil_div(steps, STEP_UNIT) + 1,), dt.INT64)
+    if ROW_POINTERS in arrays:
+        return [table]
+    return [table, *csr_results(height, width, arrays[VALUES])]
 
 
 def _plan_table(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
-    a = _Csr.of(builder, request.arrays, request.options.shape[1])
-    _tabulate(builder, a, results[0], STEP_UNIT)
+    a = form_of(builder, request.arrays, request.options.shape)
+    if isinstance(a, Entries):
+        a = sort_into_csr(builder, a, results[1:])
+    tabulate(builder, a, results[0], STEP_UNIT)
 
 
 def _infer_product(name: str, request: Request) -> list[Result]:
@@ -150,7 +111,7 @@ def _as_matrices(
 
 
 def _plan_spmv(
-    builder: PlanBuilder, a: _Csr, x: Operand, output: Output, config: SpmvConfig | None
+    builder: PlanBuilder, a: Csr, x: Operand, output: Output, config: SpmvConfig | None
 ) -> None:
     device = builder.device
     config = config or choose_spmv(device, a.values.dtype.size, a.columns.dtype.size)
@@ -176,7 +137,7 @@ def _plan_spmv(
 
 
 def _plan_spmm(
-    builder: PlanBuilder, a: _Csr, b: Operand, output: Output, config: SpmmConfig | None
+    builder: PlanBuilder, a: Csr, b: Operand, output: Output, config: SpmmConfig | None
 ) -> None:
     b, vector = _readable(builder, b, a.entries)
     vectors = ceil_div(b.shape[1], vector)
@@ -225,36 +186,24 @@ def _readable(builder: PlanBuilder, b: Operand, entries: int) -> tuple[Operand, 
 
 
 def _divide(
-    builder: PlanBuilder, a: _Csr, steps: int, tabulates: bool, sums: dt.DType, width: int
+    builder: PlanBuilder, a: Csr, steps: int, tabulates: bool, sums: dt.DType, width: int
 ) -> tuple[int, list[Struct]]:
     """The number of spans, and the Csr, Division and Seams of kernels/sparse/path.cuh."""
     spans = ceil_div(a.steps, steps)
     table, stride = a.table, steps // STEP_UNIT
     if table is None and tabulates:
         table, stride = builder.scratch((spans + 1,), dt.INT64), 1
-        _tabulate(builder, a, table, steps)
-    lookup: tuple[Any, ...] = (Address.of(table), stride, table.size) if table else (0, 0, 0)
+        tabulate(builder, a, table, steps)
     first_rows = builder.scratch((spans,), dt.INT64)
     heads, tails = (builder.scratch((spans, width), sums) for _ in range(2))
-    division = {"span_steps": steps, "spans": spans}
-    division |= zip(("table", "table_stride", "table_size"), lookup)
     places = map(Address.of, (first_rows, heads, tails))
     seams = {**dict(zip(("first_rows", "heads", "tails"), places)), "width": width}
-    return spans, [a.struct(), division, seams]
-
-
-def _tabulate(builder: PlanBuilder, a: _Csr, table: Operand, steps_apart: int) -> None:
-    kernel = KernelSpec.of(
-        "sparse_table.cu.j2", "sparse_table", pointer=a.types.pointer, lanes=_TABLE_LANES
-    )
-    blocks = ceil_div(table.size * _TABLE_LANES, _TABLE_THREADS)
-    parameters = (a.struct(), Address.of(table), table.size, steps_apart)
-    builder.launch(kernel, blocks, _TABLE_THREADS, parameters)
+    return spans, [a.struct(), division(steps, spans, table, stride), seams]
 
 
 def _join(
     builder: PlanBuilder,
-    a: _Csr,
+    a: Csr,
     spans: int,
     shared: list[Struct],
     output: Output,
@@ -279,7 +228,7 @@ def _join(
 def _record(name: str, dense: str, addend: str) -> Op:
     return Op(
         name=name,
-        inputs=(dense, addend, ROW_POINTERS, COLUMNS, VALUES, TABLE),
+        inputs=(dense, addend, *_ARRAYS, TABLE),
         outputs=("result",),
         options=Options,
         infer=functools.partial(_infer_product, dense),
@@ -291,8 +240,8 @@ def _record(name: str, dense: str, addend: str) -> Op:
 PRODUCTS = {"x": _record("spmv", "x", "y"), "b": _record("spmm", "b", "c")}  # by the dense operand
 ANALYSE = Op(
     name="sparse_analysis",
-    inputs=(ROW_POINTERS, COLUMNS, VALUES),
-    outputs=("table",),
+    inputs=_ARRAYS,
+    outputs=("table", "pointers", "columns", "values"),  # the last three unless it is CSR already
     options=Options,
     infer=_infer_table,
     plan=_plan_table,

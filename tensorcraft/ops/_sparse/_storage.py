@@ -11,6 +11,7 @@ from ...runtime._operand import Operand
 # Each format's arrays, as errors name them.
 ROW_POINTERS, COLUMN_POINTERS = "a's row pointers", "a's column pointers"
 ROWS, COLUMNS, VALUES = "a's row indices", "a's column indices", "a's values"
+TABLE = "a's analysis"  # the input that a prepared matrix adds
 
 
 class Storage(NamedTuple):
@@ -109,3 +110,10 @@ def check_layout(shape: tuple[int, int], arrays: Mapping[str, Operand]) -> None:
                 f"{name} have shape {arrays[name].shape}, but a matrix of shape {shape} with "
                 f"{values.size} values needs {(length,)}"
             )
+
+
+def cast(array: Any, dtype: str, xp: Any) -> Any:
+    """A contiguous copy. `xp` is the array's library: numpy, cupy or torch."""
+    if xp.__name__ == "torch":
+        return array.to(getattr(xp, dtype), copy=True, memory_format=xp.contiguous_format)
+    return array.astype(dtype, order="C")

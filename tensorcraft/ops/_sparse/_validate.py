@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from ._convert import cast
 from ._place import checked_place
-from ._storage import COLUMN_POINTERS, COLUMNS, ROW_POINTERS, ROWS, VALUES, Storage
+from ._storage import COLUMN_POINTERS, COLUMNS, ROW_POINTERS, ROWS, VALUES, Storage, cast
 
 
 def validate(storage: Storage) -> int:
