@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 import scipy.sparse.linalg
 from csr_cases import Csr, assert_product, check, dense_for, native_matrix, ragged_lengths
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.arrays import LAYOUTS, assert_close, random
 from support.backend import bfloat16
@@ -113,6 +113,8 @@ def test_scaling_in_place_with_strided_vectors(backend):
 
 @reals
 @settings(max_examples=12)
+@example(rows=1, within=0, seed=0)
+@example(rows=1, within=1, seed=0)
 @given(rows=st.floats(0, 1), within=st.floats(0, 1), seed=st.integers(0, 99))
 def test_each_sum_is_accurate_whatever_the_range(backend, dtype, rows, within, seed):
     """The sizes differ from row to row, and within each, by up to the dtype's whole range."""

@@ -13,6 +13,7 @@ from ...core._sample import samples_beside
 from ...core._structs import axes, matrix
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
+from ...runtime._arch import CudaArch
 from ...runtime._operand import Operand, merge_axes
 from .._rows._launch import RowFunction, launch_rows
 from .._rows._layout import Rows
@@ -146,6 +147,8 @@ def _launch_tiles(
     width = _widest_vector(x, values)
     # A thread holds 32 registers of the tile, and a lone 16-bit element takes a whole one.
     threads = 256 if width > 1 and x.dtype.size == 2 else 1024 if x.dtype.size == 8 else 512
+    # Blackwell's code takes more registers.
+    most_blocks = 3 if builder.device.arch < CudaArch.SM_100 else 2
     for stage in stages:
         kernel = KernelSpec.of(
             "quantize.cu.j2",
@@ -156,7 +159,7 @@ def _launch_tiles(
             rank=len(batches),
             width=width,
             threads=threads,
-            blocks_per_sm=3 if threads == 256 else 1024 // threads,
+            blocks_per_sm=min(1024 // threads, most_blocks),
             block_lines=sizes[0] or 0,
             block_length=sizes[1] or 0,
         )

@@ -1,0 +1,39 @@
+"""The builders of the recorded, quantize and sparse_transposed groups, on small arrays."""
+
+import pytest
+import torch
+
+import tensorcraft as tc
+from bench import measure
+from bench.check import check_elements
+from bench.groups import _recorded_cases as recorded
+from bench.groups import quantize, sparse, sparse_transposed
+from bench.groups._recorded_cases import Array
+from bench.results import CaseResult
+
+CASES = [
+    recorded.product(Array((2, 9, 16), (144, 1, 9)), Array((2, 16, 8), (0, 1, 16))),
+    recorded.biased_product(Array((2, 16), (64, 1)), Array((16, 8), (1, 16))),
+    recorded.convolution((1, 8, 6, 9), (8, 1, 3, 5), stride=(1, 2), padding=(0, 2)),
+    recorded.softmax(Array((3, 2, 1, 16)), 1),
+    recorded.layer_norm(Array((2, 1, 64), (256, 64, 1)), 1e-12),
+    *(quantize.quantize_case(128, 256, block) for block in ((1, 128), None)),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_case_and_its_peer_agree_with_its_reference(case, monkeypatch):
+    monkeypatch.setattr("bench.groups._memory_bound._COPY_BYTES", 64)
+    torch.manual_seed(0)
+    result = CaseResult(case.name)
+    with tc.simulate("sm_90"):
+        measure.checked_calls(case, case.make_inputs("cpu"), result)
+    assert result.failures == [] and result.launches
+
+
+@pytest.mark.parametrize(("columns", "dtype"), [((), torch.float64), ((64,), torch.float32)])
+def test_a_transposed_product_agrees_with_its_reference(columns, dtype):
+    inputs = sparse_transposed.make_inputs(sparse.one_huge_row(200), columns, dtype, "cpu")
+    assert inputs[0].layout == torch.sparse_csc
+    with tc.simulate("sm_90"):
+        check_elements(sparse_transposed.ours(*inputs), sparse_transposed.reference(*inputs))
