@@ -7,6 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.arrays import assert_close, random
@@ -46,12 +47,22 @@ def gradients(a, b):
     return pullback(y)
 
 
+def transposed_sparse(a, b, *vectors):
+    matrix = scipy.sparse.csc_matrix((a, b))
+    matrix.indices, matrix.data = indices(a * b), half(a * b)
+    return (tc.spmm if vectors else tc.spmv)(matrix, half(b, *vectors))
+
+
 CALLS = {
     "linear": lambda a, b: tc.linear(half(a, 512), half(768, 512), half(768), activation="gelu"),
     "rows in batches": lambda a, b: tc.linear(half(b, a, 256), half(256, 256)),
     "transposed": lambda a, b: tc.gemm(half(a, 96).T, half(a, b)),
     "batched": lambda a, b: tc.matmul(half(b % 9, a, 64), half(b % 9, b, 64).mT),
     "float32": lambda a, b: tc.gemm(blank((a, 256), np.float32), blank((256, 320), np.float32)),
+    "float16 parts": lambda a, b: tc.linear(
+        blank((20 * a, 8 * b), "f4"), blank((4096, 8 * b), "f4")
+    ),
+    "stream-K": lambda a, b: tc.linear(half(8192 + 64 * a, 64 * b), half(1024, 64 * b)),
     "int8": lambda a, b: tc.linear(blank((a, 128 * b), np.int8), blank((64, 128 * b), np.int8)),
     "gradients": gradients,
     "attention": lambda a, b: tc.attention(*half(3, b % 3 + 1, 4, a, 64), causal=True),
@@ -81,6 +92,10 @@ CALLS = {
     "tiled": lambda a, b: tc.add(half(a, b), half(b, a).T),
     "rope": lambda a, b: tc.rope(half(b, 4, a, 64), half(600, 32), half(600, 32)),
     "quantize": lambda a, b: tc.quantize(half(a, b), block=(1, 128)),
+    "quantize rows": lambda a, b: tc.quantize(half(a, 64 * b), block=(1, None)),
+    "scattered": transposed_sparse,
+    "sorted": lambda a, b: transposed_sparse(a, b, 64),
+    "quantize all": lambda a, b: tc.quantize(half(a, b)),
 }
 lengths = st.integers(1, 300)
 
