@@ -1,11 +1,15 @@
 """The race check finds each seeded race, in both orders, and passes what is sound."""
 
+import contextlib
 import functools
+import itertools
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support.processes import ROOT
 
 import tensorcraft as tc
@@ -161,3 +165,45 @@ def test_the_page_prints_what_it_says(capsys):
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     said = re.search(r"```text\n(.*?)```", page, re.DOTALL)[1]
     assert capsys.readouterr().out.split() == said.split()
+
+
+INTERPRETER = """
+__global__ void follow(const int* steps, int count, unsigned char* bytes) {
+  for (const int* step = steps; step < steps + 5 * count; step += 5) {
+    const int thread = step[0], writes = step[1], width = step[2], start = step[3];
+    const unsigned char value = 1 + (step - steps) / 5;
+    unsigned char own[4] = {value, value, value, value};
+    if (thread == blockIdx.x * blockDim.x + threadIdx.x) {
+      writes ? memcpy(bytes + start, own, width) : memcpy(own, bytes + start, width);
+    }
+    if (step[4] == 1) __syncwarp();
+    if (step[4] == 2) __syncthreads();
+  }
+}
+"""
+STEPS = st.tuples(
+    st.sampled_from([0, 1, 2, 32, 33, 64, 95, 96]),  # of two blocks of three warps
+    st.sampled_from([0, 0, 0, 1]),
+    st.integers(1, 4),
+    st.integers(13, 17),
+    st.integers(0, 2),
+)
+
+
+@functools.cache
+def interpreter():
+    return tc.Kernel(INTERPRETER, "follow")
+
+
+@settings(max_examples=200)
+@given(st.lists(STEPS, min_size=2, max_size=8), st.sampled_from([False, True]))
+def test_the_check_agrees_with_trying_every_pair(steps, is_one_block):
+    steps = [(thread % 96 if is_one_block else thread, *rest) for thread, *rest in steps]
+    has_race = False
+    for (i, a), (j, b) in itertools.combinations(enumerate(steps), 2):
+        overlap = max(a[3], b[3]) < min(a[3] + a[2], b[3] + b[2])
+        together = (1, 32, 96)[max(step[4] for step in steps[i:j])]
+        has_race |= overlap and bool(a[1] or b[1]) and a[0] // together != b[0] // together
+    raised = pytest.raises(tc.CudaError, match="a race") if has_race else contextlib.nullcontext()
+    with tc.simulate(races=True), raised:
+        interpreter()(2, 96, (np.array(steps, np.int32), len(steps), np.zeros(32, np.uint8)))
