@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/intrinsics.h"
+#include "cuda/rare_intrinsics.h"
 #include "cuda/vectors.h"
 #include "prelude.h"
 

@@ -37,9 +37,7 @@ def cached(key: str, suffix: str, build: Callable[[], bytes]) -> Entry:
     A checksum follows the contents, where ELF loaders ignore it, so a damaged entry is rebuilt.
     Entries appear by renaming, so threads and processes may race for one.
     """
-    folder = configured_folder()
-    name = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:40]
-    path = folder / "tensorcraft" / (name + suffix)
+    name, path = _place(key, suffix)
     if (contents := _read(path)) is not None:
         return Entry(name, contents, path)
     if path in _unsaved:
@@ -53,6 +51,16 @@ def cached(key: str, suffix: str, build: Callable[[], bytes]) -> Entry:
         _warn_once(path.parent, error)
         return Entry(name, contents, is_new=True)
     return Entry(name, contents, path, is_new=True)
+
+
+def has(key: str, suffix: str) -> bool:
+    path = _place(key, suffix)[1]
+    return path in _unsaved or _read(path) is not None
+
+
+def _place(key: str, suffix: str) -> tuple[str, Path]:
+    name = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:40]
+    return name, configured_folder() / "tensorcraft" / (name + suffix)
 
 
 def make_folder_for_cupy() -> None:

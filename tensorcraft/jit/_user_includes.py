@@ -6,7 +6,7 @@ angle brackets, inside comments and under #if.
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from ._files import utf8_path
@@ -27,12 +27,31 @@ _STAND_INS = {
         "stdint.h": "stdint.h cstdint inttypes.h cinttypes stddef.h cstddef",
         "limits.h": "limits.h climits float.h cfloat",
         "math.h": "math.h cmath math_constants.h algorithm",
+        "numeric_limits.h": "limits",
+        "type_traits.h": "type_traits utility",
         "cuda_runtime.h": "cuda_runtime.h cuda_runtime_api.h cuda.h",
         "prelude.h": "stdio.h cstdio stdlib.h cstdlib string.h cstring assert.h cassert "
         "stdbool.h vector_types.h vector_functions.h device_launch_parameters.h",
     }.items()
     for header in headers.split()
 }
+
+
+def without_includes(text: str, headers: Collection[str]) -> str:
+    """Lines keep their numbers."""
+
+    def kept(line: str, bare: str) -> str:
+        directive = _DIRECTIVE.match(bare)
+        include = _INCLUDE.search(line) if directive and directive[1] == "include" else None
+        if include is None or _header_name(include) not in headers:
+            return line
+        return line[: include.start()] + line[include.end() :]
+
+    return "\n".join(map(kept, text.split("\n"), without_comments(text).split("\n")))
+
+
+def _header_name(include: re.Match[str]) -> str:
+    return (include[1] or include[2]).replace("\\", "/")
 
 
 class Inliner:
@@ -51,6 +70,7 @@ class Inliner:
         # For each open #if, the headers that are sure to have been read if its branch is taken.
         self._seen: list[set[Path]] = [set()]
         self.missing: list[str] = []  # left for the compiler to find
+        self.ours: set[str] = set()  # the names of our headers that were read
 
     def expand(self, name: str, lines: Lines, folder: Path | None) -> Iterator[str]:
         """`folder` is the file's own, or None for a file of ours."""
@@ -84,7 +104,7 @@ class Inliner:
 
     def _find(self, include: re.Match[str], folder: Path | None) -> tuple[str, Path, bool] | None:
         """The header's name for messages, its path, and whether it is ours."""
-        name = (include[1] or include[2]).replace("\\", "/")
+        name = _header_name(include)
         if folder is not None:
             file = utf8_path(name)
             for place in (folder, *self._folders) if include[1] else self._folders:
@@ -93,6 +113,7 @@ class Inliner:
         ours = name if name in self._genuine else _STAND_INS.get(name, name)
         for root in self._roots:
             if (root / ours).is_file():
+                self.ours.add(ours)
                 return ours, root / ours, True
         self.missing.append(name)
         return None

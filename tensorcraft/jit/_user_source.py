@@ -1,18 +1,24 @@
 """A user's kernel on its way to a compiler: one self-contained source, and its errors."""
 
-import contextlib
+import importlib.util
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from . import _cache, _nvrtc
 from ._errors import CompileError
 from ._files import readable
+from ._host_headers import brought_by, is_unneeded
 from ._render import KERNELS
 from ._signature import table_definition
-from ._user_includes import Inliner
+from ._user_includes import Inliner, without_includes
+from ._user_program import DeviceCode, device_code
 from ._user_text import Declaration, find_kernels
+
+_Built = TypeVar("_Built")
 
 _NAME = re.compile(r"(?:::)?(?P<scope>(?:\w+::)*)(?P<function>\w+)\s*(?P<arguments><.*>)?")
 
@@ -46,6 +52,8 @@ class Unit:
     missing: tuple[str, ...]  # headers that are neither the user's nor ours
     kernels: tuple[Declaration, ...]
     options: tuple[str, ...]
+    part: DeviceCode | None  # if host code is set aside
+    left_out: tuple[str, ...]  # the headers that went with it
 
     def declaration(self, name: KernelName) -> Declaration | None:
         return next((kernel for kernel in self.kernels if kernel.name == name.function), None)
@@ -62,6 +70,7 @@ class UserSource:
     folder: Path
     include_dirs: tuple[Path, ...]
     options: tuple[str, ...]
+    is_program: bool = False  # whether to set its host code aside
 
     def unit(
         self,
@@ -70,14 +79,26 @@ class UserSource:
         preludes: Sequence[str] = (),
         genuine: Sequence[str] = (),
     ) -> Unit:
-        inliner = Inliner(self.include_dirs, roots, genuine)
-        first = [(1, f'#include "{header}"') for header in (*preludes, "compat/prelude.h")]
-        head = [f"#define {macro} {int(value)}" for macro, value in defines.items()]
-        head += inliner.expand("prelude", first, None)
+        def head(*more: str) -> tuple[Inliner, list[str]]:
+            inliner = Inliner(self.include_dirs, roots, genuine)
+            first = [(1, f'#include "{h}"') for h in (*preludes, "compat/prelude.h", *more)]
+            macros = [f"#define {macro} {int(value)}" for macro, value in defines.items()]
+            return inliner, [*macros, *inliner.expand("prelude", first, None)]
+
+        inliner, lines = head()
         body = "\n".join(inliner.expand(readable(self.filename), list(self.lines), self.folder))
+        kernels, missing = tuple(find_kernels(body)), inliner.missing
+        part, left_out = None, []
+        if self.is_program:
+            also_used = " ".join([self.name.arguments, *(option[2:] for option in self.options)])
+            part = device_code(body, inliner.ours, self.name.function, also_used)
+            left_out = [header for header in missing if is_unneeded(header, part.words)]
+            missing = [header for header in missing if header not in left_out]
+            body = without_includes(part.text, left_out)
+            lines = head("compat/program.h", *brought_by(left_out, part.words))[1]
         tail = ["", '#line 1 "the name given to tc.Kernel"', table_definition(str(self.name)), ""]
-        text = "\n".join([*head, body, *tail])
-        return Unit(text, tuple(inliner.missing), tuple(find_kernels(body)), self.options)
+        text = "\n".join([*lines, body, *tail])
+        return Unit(text, tuple(missing), kernels, self.options, part, tuple(left_out))
 
     def gpu_unit(self, defines: Mapping[str, int]) -> Unit:
         """With CUDA's own headers, if it includes one that is installed and has no stand-in."""
@@ -89,13 +110,42 @@ class UserSource:
         unit = self.unit(defines, preludes=["compat/toolkit.h"], genuine=genuine)
         return replace(unit, options=(*unit.options, *(f"-I{folder}" for folder in folders)))
 
-    @contextlib.contextmanager
-    def explaining_errors(self, unit: Unit) -> Iterator[None]:
+    def built(
+        self, unit_of: Callable[["UserSource"], Unit], compiler: str, build: Callable[[Unit], _Built]
+    ) -> tuple[Unit, _Built]:
+        """Builds the source as it stands or, if that fails, with its host code set aside.
+
+        So a source that needs no such help never depends on our reading of C++.
+        """
+        whole, refusal = unit_of(self), None
+        key = repr((whole.text, whole.options, compiler))
+        if not _cache.has(key, ".program"):
+            try:
+                return whole, build(whole)
+            except CompileError as error:
+                refusal = error
+        unit = unit_of(replace(self, is_program=True))
+        if refusal and unit.declaration(self.name) and unit.part and not unit.part.scopes:
+            raise self._explained(refusal, whole)  # a syntax error has hidden the kernel from us
         try:
-            yield
+            result = build(unit)
         except CompileError as error:
-            message = "\n".join([str(error), *self._notes(error.log, unit)])
-            raise CompileError(message, error.log, error.source) from None
+            raise self._explained(error, unit) from None
+        _cache.cached(key, ".program", bytes)  # spares later processes the first try
+        return unit, result
+
+    def check_variables(self, unit: Unit) -> None:
+        """A kernel must not run in silence without the values that its host code would give it."""
+        for name, has_initializer in unit.part.unfilled if unit.part else ():
+            problem = f"{self.name} uses {name}, which host code fills, and host code does not run"
+            if not has_initializer:
+                message = f"{problem}; give {name} an initializer, or make it a parameter"
+                raise CompileError(message, message, unit.text)
+            warnings.warn(f"{problem}, so {name} starts with its initializer", stacklevel=1)
+
+    def _explained(self, error: CompileError, unit: Unit) -> CompileError:
+        message = "\n".join([str(error), *self._notes(error.log, unit)])
+        return CompileError(message, error.log, error.source)
 
     def _notes(self, log: str, unit: Unit) -> Iterator[str]:
         filename = readable(self.filename)
@@ -111,27 +161,44 @@ class UserSource:
             yield f"note: found no __global__ function {self.name.function}; found {names}"
         elif declaration.template and not self.name.arguments:
             yield f'note: {self.name} is a template; name it as in "{self.name}<float>"'
-        for header in unit.missing:
-            if re.search(rf"error: .*{re.escape(header)}", log):
-                yield (
-                    f"note: {header} is not in {self.folder}, in include_dirs= or among "
-                    "TensorCraft's headers; headers for host code are of no use to a kernel"
-                )
+        scopes = unit.part.scopes if unit.part else ()
+        if scopes and not self.name.scope and "" not in scopes:
+            yield f'note: {self.name} is in a namespace; name it "{scopes[0]}{self.name}"'
+        absent = [h for h in unit.missing if re.search(rf"error: .*{re.escape(h)}", log)]
+        for header in absent:
+            yield (
+                f"note: {header} is not in {self.folder}, in include_dirs= or among "
+                "TensorCraft's headers"
+            )
+        if unit.part and not absent:
+            yield from _notes_on_host_code(log, unit.part, unit.left_out)
 
 
-def build_cubin(source: UserSource, unit: Unit, target: str) -> tuple[bytes, str, bool]:
-    """The cubin, the kernel's symbol in it, and whether it was compiled now. Needs no GPU."""
-    name, options = str(source.name), unit.options
+def _notes_on_host_code(log: str, part: DeviceCode, left_out: Sequence[str]) -> Iterator[str]:
+    quoted = set(re.findall(r"(\w+)[\"'\N{RIGHT SINGLE QUOTATION MARK}]", log))
+    for name in sorted(quoted.intersection(part.refused)):
+        yield f"note: {name} was set aside as host code; a kernel needs it __device__ or constexpr"
+    if left_out and re.search("undefined|declared|name a type|namespace|member", log):
+        yield f"note: these were left out as headers for the host: {', '.join(dict.fromkeys(left_out))}"
 
-    def build() -> bytes:
-        with source.explaining_errors(unit):
-            cubin = _nvrtc.compile_cubin(unit.text, name, target, options, lower=True)
-        return cubin.symbol.encode() + b"\0" + cubin.image
 
-    key = _nvrtc.cache_key(unit.text, target) + repr(options)
-    entry = _cache.cached(key, ".kernel", build)
+def build_cubin(
+    source: UserSource, defines: Mapping[str, int], target: str
+) -> tuple[Unit, bytes, str, bool]:
+    """What was compiled, the cubin, the kernel's symbol in it, and whether that was just now."""
+
+    def build(unit: Unit) -> _cache.Entry:
+        def run_nvrtc() -> bytes:
+            name = str(source.name)
+            cubin = _nvrtc.compile_cubin(unit.text, name, target, unit.options, lower=True)
+            return cubin.symbol.encode() + b"\0" + cubin.image
+
+        key = _nvrtc.cache_key(unit.text, target) + repr(unit.options)
+        return _cache.cached(key, ".kernel", run_nvrtc)
+
+    unit, entry = source.built(lambda s: s.gpu_unit(defines), _nvrtc.cache_key("", target), build)
     symbol, _, image = entry.contents.partition(b"\0")
-    return image, symbol.decode(), entry.is_new
+    return unit, image, symbol.decode(), entry.is_new
 
 
 def _toolkit_folders() -> list[Path]:
@@ -139,5 +206,11 @@ def _toolkit_folders() -> list[Path]:
         from cuda.pathfinder import find_nvidia_header_directory
     except ImportError:
         return []
-    folders = (find_nvidia_header_directory(package) for package in ("cudart", "cccl"))
-    return [Path(folder) for folder in folders if folder]
+    runtime, cccl = (find_nvidia_header_directory(package) for package in ("cudart", "cccl"))
+    folders = [Path(folder) for folder in (runtime, cccl) if folder]
+    # Cooperative groups need CCCL, and a pip install has only CuPy's copy of it.
+    cupy = importlib.util.find_spec("cupy") if runtime and not cccl else None
+    if cupy and cupy.origin:
+        bundled = Path(cupy.origin).parent / "_core/include/cupy/_cccl"
+        folders += [bundled / part for part in ("libcudacxx", "cub", "thrust")]
+    return folders

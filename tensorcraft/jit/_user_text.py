@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _COMMENT_OR_LITERAL = re.compile(
-    r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])*'""", re.DOTALL
+    r"""//(?:\\\n|[^\n])*|/\*.*?\*/|(?<=R)"(?P<mark>[^\s()\\"]*)\(.*?\)(?P=mark)"|"""
+    r""""(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])*'""", re.DOTALL
 )
 _TYPE_WORDS = {"int", "long", "short", "char", "float", "double", "const", "__restrict__"}
 

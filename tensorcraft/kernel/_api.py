@@ -143,7 +143,7 @@ class Kernel:
             self._code.loaded(settings.executor(current_device(settings)))
             return
         device, source = DEVICES[parse_arch(arch, "arch")], self._code.source
-        build_cubin(source, source.gpu_unit(device.features.flags()), compile_target(device))
+        build_cubin(source, device.features.flags(), compile_target(device))
 
     def with_values(self, **values: Any) -> "Kernel":
         """A kernel like this one, with some template values replaced or added."""

@@ -18,6 +18,13 @@ class CudaArch(enum.IntEnum):
     SM_100 = 100
     SM_120 = 120
 
+    # Aliases: iteration skips them, and they print as the members above.
+    VOLTA = SM_70
+    TURING = SM_75
+    AMPERE = SM_80
+    ADA = SM_89
+    HOPPER = SM_90
+
     def __str__(self) -> str:
         return self.name.lower()
 

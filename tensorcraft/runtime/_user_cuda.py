@@ -13,10 +13,12 @@ _loaded: dict[tuple[CudaExecutor, str, tuple[str, ...]], "CudaKernel"] = {}
 
 def load(executor: CudaExecutor, source: UserSource) -> tuple["CudaKernel", bool]:
     """The kernel, and whether it was compiled now."""
-    unit = source.gpu_unit(executor.device.features.flags())
-    key, compiled = (executor, unit.text, unit.options), False
+    flags = executor.device.features.flags()
+    whole = source.gpu_unit(flags)
+    key, compiled = (executor, whole.text, whole.options), False
     if key not in _loaded:
-        image, symbol, compiled = build_cubin(source, unit, executor.target)
+        unit, image, symbol, compiled = build_cubin(source, flags, executor.target)
+        source.check_variables(unit)
         with executor.current():
             _loaded.setdefault(key, CudaKernel(source, unit, image, symbol))
     return _loaded[key], compiled

@@ -3,10 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from ...jit._cache import Entry
 from ...jit._errors import failed
 from ...jit._render import KERNELS
 from ...jit._signature import CType, read_signature
-from ...jit._user_source import KernelName, UserSource
+from ...jit._user_source import KernelName, Unit, UserSource
 from ...jit._user_text import Declaration, without_comments
 from ._compiler import find_compiler
 from ._executor import SimulatorExecutor
@@ -29,17 +30,24 @@ def load(executor: SimulatorExecutor, source: UserSource) -> tuple["SimulatedKer
     """The kernel, and whether it was compiled now."""
     device, compiler, name = executor.device, find_compiler(), str(source.name)
     macros = {"TC_SIMULATOR": 1, "__CUDACC__": 1, "__CUDA_ARCH__": 10 * device.arch}
-    unit = source.unit(device.features.flags() | macros, (SOURCES, KERNELS), ["user_prelude.h"])
-    declaration = unit.declaration(source.name)
-    text = _for_the_host(unit.text) + _entry_definition(source.name, declaration)
+    defines = device.features.flags() | macros
     options = [option for option in source.options if option.startswith(("-D", "-U", "-std="))]
     flags = (*kernel_flags(compiler), *_FLAGS, *(() if compiler.is_clang else _GCC_FLAGS), *options)
-    with source.explaining_errors(unit):
+
+    def build(unit: Unit) -> tuple[Kernel, Entry]:
+        declaration = unit.declaration(source.name)
+        text = _for_the_host(unit.text) + _entry_definition(source.name, declaration)
         library = compiler.build(name, text, flags, scheduler().build_id)
         try:
-            kernel = open_kernel(library)
+            return open_kernel(library), library
         except OSError as error:  # a function that is declared, and defined nowhere
             raise failed(name, "the simulator", str(error), text) from None
+
+    unit, (kernel, library) = source.built(
+        lambda s: s.unit(defines, (SOURCES, KERNELS), ["user_prelude.h"]), compiler.version, build
+    )
+    source.check_variables(unit)
+    declaration = unit.declaration(source.name)
     return SimulatedKernel(kernel, read_signature(library.contents), declaration), library.is_new
 
 
