@@ -84,6 +84,7 @@ from .runtime._info import (
     detect_arch as detect_arch,
     device_info as device_info,
 )
+from .runtime._overriding import override_kernels as override_kernels
 from .runtime._settings import simulate as simulate
 from .runtime._tensor import (
     Tensor as Tensor,

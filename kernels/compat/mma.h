@@ -1,7 +1,12 @@
 // Stands in for <mma.h>: nvcuda::wmma, without its experimental sub-byte types.
 #pragma once
 
+#ifdef TC_HAS_TOOLKIT
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#else
 #include "compat/cuda_bf16.h"
+#endif
 #include "core/ptx/compat/fragments.cuh"
 
 // On the simulator, a fault names the caller's line and not one of this file.
@@ -33,10 +38,15 @@ struct Names {
   using Visible = Type;
   using Stored = Type;
 };
-template <class Bits>
-struct Names<tc::compat::Narrow<Bits>> {
-  using Visible = tc::compat::Narrow<Bits>;
-  using Stored = Bits;
+template <>
+struct Names<__half> {
+  using Visible = __half;
+  using Stored = tc::Half;
+};
+template <>
+struct Names<__nv_bfloat16> {
+  using Visible = __nv_bfloat16;
+  using Stored = tc::BFloat16;
 };
 template <>
 struct Names<precision::tf32> {

@@ -13,15 +13,15 @@ struct numeric_limits<const Type> : numeric_limits<Type> {};
 
 #define TC_VALUE(Type, name, value) \
   __device__ static constexpr Type name() { return value; }
-#define TC_INTEGER_LIMITS(Type)                                         \
-  template <>                                                           \
-  struct numeric_limits<Type> {                                         \
-    static constexpr bool is_integer = true, is_signed = (Type)-1 < (Type)1; \
-    static constexpr bool has_infinity = false;                         \
-    static constexpr int digits = 8 * sizeof(Type) - is_signed;         \
-    TC_VALUE(Type, max, ~0ull >> (64 - digits))                         \
-    TC_VALUE(Type, min, ~max())                                         \
-    TC_VALUE(Type, lowest, ~max())                                      \
+#define TC_INTEGER_LIMITS(Type)                                                \
+  template <>                                                                  \
+  struct numeric_limits<Type> {                                                \
+    static constexpr bool is_integer = true, is_signed = (Type) - 1 < (Type)1; \
+    static constexpr bool has_infinity = false;                                \
+    static constexpr int digits = 8 * sizeof(Type) - is_signed;                \
+    TC_VALUE(Type, max, ~0ull >> (64 - digits))                                \
+    TC_VALUE(Type, min, is_signed ? -1 - max() : 0)                            \
+    TC_VALUE(Type, lowest, min())                                              \
   };
 #define TC_FLOAT_LIMITS(Type, PREFIX, bits)                                          \
   template <>                                                                        \

@@ -4,6 +4,8 @@
 
 #include "compat/signature.cuh"
 
+#define TC_HAS_TOOLKIT
+
 #define TC_NARROW(Type, Stored) \
   struct Type;                  \
   template <>                   \

@@ -39,22 +39,22 @@ struct is_same : bool_constant<tc::kSame<A, B>> {};
 template <class A, class B>
 constexpr bool is_same_v = tc::kSame<A, B>;
 
-#define TC_REMOVAL(name)      \
-  template <class Type>       \
-  struct name {               \
-    using type = Type;        \
-  };                          \
-  template <class Type>       \
+#define TC_REMOVAL(name) \
+  template <class Type>  \
+  struct name {          \
+    using type = Type;   \
+  };                     \
+  template <class Type>  \
   using name##_t = typename name<Type>::type;
 #define TC_REMOVES(name, Pattern) \
   template <class Type>           \
   struct name<Pattern> {          \
     using type = Type;            \
   };
-#define TC_PREDICATE(name, ...)                \
-  template <class Type>                        \
-  constexpr bool name##_v = __VA_ARGS__;       \
-  template <class Type>                        \
+#define TC_PREDICATE(name, ...)          \
+  template <class Type>                  \
+  constexpr bool name##_v = __VA_ARGS__; \
+  template <class Type>                  \
   struct name : bool_constant<name##_v<Type>> {};
 
 template <class Type, class... Others>

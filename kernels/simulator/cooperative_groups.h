@@ -68,14 +68,14 @@ class thread_block_tile : public thread_group {
   unsigned meta_group_size() const { return meta_size_; }
 
   // A value of any size goes as words.
-#define TC_SHUFFLE(name)                                                             \
-  template <class Value>                                                             \
-  Value name(Value value, int lane, TC_SITE) const {                                 \
-    unsigned words[(sizeof(Value) + 3) / 4] = {};                                    \
-    memcpy(words, &value, sizeof(Value));                                            \
+#define TC_SHUFFLE(name)                                                                   \
+  template <class Value>                                                                   \
+  Value name(Value value, int lane, TC_SITE) const {                                       \
+    unsigned words[(sizeof(Value) + 3) / 4] = {};                                          \
+    memcpy(words, &value, sizeof(Value));                                                  \
     for (unsigned& word : words) word = __##name##_sync(lanes(), word, lane, kSize, site); \
-    memcpy(&value, words, sizeof(Value));                                            \
-    return value;                                                                    \
+    memcpy(&value, words, sizeof(Value));                                                  \
+    return value;                                                                          \
   }
   TC_SHUFFLE(shfl)
   TC_SHUFFLE(shfl_up)
@@ -125,7 +125,7 @@ struct grid_group {
 
   // Only a call that the kernel can reach is an error.
   [[gnu::error("grid.sync() needs a cooperative launch; split the kernel in two")]] static void
-  sync(TC_SITE);
+      sync(TC_SITE);
 };
 
 inline grid_group this_grid() { return {}; }

@@ -43,6 +43,9 @@ def add_call_arguments(parser: argparse.ArgumentParser, operations: str) -> None
         help="as in Python, by position or as NAME=VALUE. An array is a .npy file, or "
         "DTYPE:SHAPE such as bf16:4096x1024; add :t if it is stored transposed, or :nhwc",
     )
+    parser.add_argument(
+        "--kernels", metavar="FOLDER", help="use the edited headers there; see tensorcraft fork"
+    )
 
 
 def operation_named(name: str) -> Callable[..., Any]:

@@ -1,15 +1,23 @@
 """Reads the command line and runs a subcommand."""
 
 import argparse
+import contextlib
 import sys
 from collections.abc import Sequence
 
 import tensorcraft as tc
 
-from . import _check, _demo, _info, _show, _tune
+from . import _check, _demo, _fork, _info, _show, _tune
 
 # Each has a docstring, add_arguments(parser), and run(options), which returns the exit status.
-_COMMANDS = {"info": _info, "check": _check, "demo": _demo, "tune": _tune, "show": _show}
+_COMMANDS = {
+    "info": _info,
+    "check": _check,
+    "demo": _demo,
+    "tune": _tune,
+    "show": _show,
+    "fork": _fork,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,7 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     options = parser.parse_args(argv)
     try:
-        return int(_COMMANDS[options.command].run(options))
+        folder = getattr(options, "kernels", None)
+        with tc.override_kernels(folder) if folder else contextlib.nullcontext():
+            return int(_COMMANDS[options.command].run(options))
     except (tc.SetupError, tc.CudaError, tc.CompileError, ValueError, TypeError, OSError) as error:
         print(f"tensorcraft: {error}", file=sys.stderr)
         return 1

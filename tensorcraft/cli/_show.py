@@ -1,13 +1,13 @@
 """Show the kernels of one call: their source, PTX, registers and shared memory. Needs no GPU."""
 
 import argparse
+import contextlib
 import dataclasses
 import functools
 import math
 import re
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,14 @@ from ..core._rehearsal import rehearsing
 from ..core._select import config_from, main_launch
 from ..jit._nvrtc import Cubin, compile_cubin
 from ..jit._render import KernelSpec, render
+from ..jit._user_source import Unit
 from ..runtime._arch import DEVICES, Device, parse_arch
 from ..runtime._plan import Launch
 from ..runtime._settings import Settings, current_settings
 from ..runtime._setup import gpu_count
 from ..runtime._target import compile_target
 from ._call import add_call_arguments, literal, operation_named, read_arguments, read_settings
+from ._file import add_file_arguments, kernel_from, names_a_file
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,11 +48,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--source", action="store_true", help="print the main kernel's whole source")
     form.add_argument("--ptx", action="store_true", help="print the main kernel's PTX")
+    add_file_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     device = DEVICES[_arch(options.arch)]
-    is_file = Path(options.operation).suffix != ""
+    is_file = names_a_file(options)
     kernels = [_own_kernel(options, device)] if is_file else _planned_kernels(options, device)
     if not kernels:
         raise ValueError("this call launches nothing; give it arrays that are not empty")
@@ -120,18 +123,21 @@ def _config(config_types: tuple[type, ...], options: argparse.Namespace) -> Any:
 
 
 def _own_kernel(options: argparse.Namespace, device: Device) -> _Kernel:
-    if not options.arguments:
-        raise ValueError(f"name a kernel in {options.operation}, and then its template values")
     settings = read_settings([*options.arguments[1:], *options.config])
     values = {name: literal(value) for name, value in settings.items()}
-    source = tc.Kernel(Path(options.operation), options.arguments[0], **values)._code.source
-    name, unit = str(source.name), source.gpu_unit(device.features.flags())
+    source = kernel_from(options, values)._code.source
+    name, flags = str(source.name), device.features.flags()
 
-    def build(target: str) -> Cubin:
-        with source.explaining_errors(unit):
-            return compile_cubin(unit.text, name, target, unit.options, lower=True)
+    def build(target: str) -> tuple[Unit, Cubin]:
+        return source.built_for_gpu(
+            flags, target, lambda u: compile_cubin(u.text, name, target, u.options, lower=True)
+        )
 
-    return _Kernel(name, unit.text, build)
+    unit = source.gpu_unit(flags)
+    if options.source:  # only a compiler can tell whether host code must be set aside
+        with contextlib.suppress(tc.CompileError, tc.SetupError):
+            unit = build(_target(options.arch, device))[0]
+    return _Kernel(name, unit.text, lambda target: build(target)[1])
 
 
 def _facts(kernel: _Kernel, device: Device, target: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Find the quickest config for one call on this GPU, and save it for version="auto"."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,13 @@ import tensorcraft as tc
 
 from ..runtime._dtypes import DType
 from ._call import add_call_arguments, literal, operation_named, read_arguments, read_settings
+from ._file import add_file_arguments, add_launch_arguments, launch_from, names_a_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_call_arguments(parser, "gemm, matmul, linear, conv2d, attention or one of its forms")
+    operations = "gemm, matmul, linear, conv2d, attention or one of its forms"
+    add_call_arguments(parser, f"{operations}; or a .cu file, with a kernel's name next")
+    add_launch_arguments(add_file_arguments(parser))
     parser.add_argument(
         "--candidates",
         nargs="+",
@@ -33,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    function = operation_named(options.operation)
+    is_file = names_a_file(options)
     axes = options.heat_map or []
     if len(axes) > 2:
         raise ValueError(f"--heat-map has {len(axes)} fields; name its rows and its columns")
@@ -50,7 +54,12 @@ def run(options: argparse.Namespace) -> int:
             raise ValueError(f"random {dtype} indices would mean nothing; pass a .npy file of them")
         return generator.integers(0, 2 if dtype.kind == "bool" else 256, shape).astype(dtype.numpy)
 
-    args, keywords = read_arguments(options.arguments, random)
+    function: Callable[..., Any]
+    if is_file:
+        function, args, keywords = launch_from(options, candidates, random)
+    else:
+        function = operation_named(options.operation)
+        args, keywords = read_arguments(options.arguments, random)
     result = tc.tune(
         function,
         *args,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..jit._render import KernelSpec
+from ..jit._render import Headers, KernelSpec
 from ..runtime._arch import Device
 from ..runtime._dtypes import DType
 from ..runtime._operand import Operand
@@ -33,6 +33,7 @@ class PlanBuilder:
         self.device = device
         self.executor = executor  # only a user's kernel needs it, to read its own signature
         self.tuning = tuning
+        self.headers: Headers = ()
         # For tc.tune: the Tunable whose version was left open, and this builder as it was then.
         self.open_choice: tuple[Any, PlanBuilder] | None = None
         self.in_place: set[tuple[int, int]] = set()
@@ -85,7 +86,10 @@ class PlanBuilder:
             else:
                 packed.append(parameter if isinstance(parameter, TensorMap) else _word(parameter))
         values = concrete(kernel.values)
-        kernel = _interned(dataclasses.replace(kernel, values=values, structs=tuple(structs)))
+        kernel = dataclasses.replace(
+            kernel, values=values, structs=tuple(structs), headers=self.headers
+        )
+        kernel = _interned(kernel)
         geometry = (blocks, 1, 1), (threads, 1, 1), tuple(packed), shared_bytes, cluster
         self.launches.append(
             Launch(kernel, *geometry, version=version, config=concrete(config), runs_if=runs_if)

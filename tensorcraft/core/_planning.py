@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from ..jit._render import Headers
 from ..runtime._arch import Device
 from ..runtime._operand import Operand
 from ..runtime._plan import Plan
@@ -42,12 +43,14 @@ class Planner(NamedTuple):
     device: Device
     tuning: TuningFile | None = None
     executor: Any = None
+    headers: Headers = ()
     copied: frozenset[int] = frozenset()  # inputs that overlap an `out`, and are copied aside first
 
     def builder(self, request: Request) -> tuple[PlanBuilder, list[Operand]]:
         """One that has the launches, and the results."""
         op, count = self.op, len(request.arrays)
         builder = PlanBuilder(self.device, count + len(request.outs), self.tuning, self.executor)
+        builder.headers = self.headers
         if op.pointer_names is not None:
             results = [out for out in request.outs if out]
         else:

@@ -61,7 +61,8 @@ class Prepared:
         planner = settings.planners.get((op, device))
         if planner is None:
             executor = settings.executor(device)
-            planner = Planner(op, executor.device, settings.tuning_file(device), executor)
+            tuning = settings.tuning_file(device)
+            planner = Planner(op, executor.device, tuning, executor, settings.headers)
             settings.planners[op, device] = planner
         types = dict(zip(numbers, map(type, numbers.values()))) if numbers else {}
         given = [None if out is None else True for out in outs]

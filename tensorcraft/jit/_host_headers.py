@@ -32,7 +32,9 @@ _FOR_THE_HOST = re.compile(
     rf"|(?:{'|'.join(_FOLDERS.split())})/.*"
 )
 # These are for the host too, but bring CUDA's 16-bit floats with them.
-_WITH_HALVES = re.compile(r"(?:cublas|cudnn|cufft|cusolver|cusparse|nccl)\w*\.h|(?:torch|ATen|c10)/.*")
+_WITH_HALVES = re.compile(
+    r"(?:cublas|cudnn|cufft|cusolver|cusparse|nccl)\w*\.h|(?:torch|ATen|c10)/.*"
+)
 _HALF = re.compile(r"(?:__)?(?:half|nv_bfloat16)2?|__\w*(?:half|bfloat16)\w*")
 # Libraries for kernels, each with the words that show a kernel to use it.
 _FOR_KERNELS = {

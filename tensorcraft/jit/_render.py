@@ -2,11 +2,13 @@
 
 import functools
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import jinja2
+
+from ._errors import CompileError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _DATA = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
@@ -16,6 +18,8 @@ TEMPLATES = _DATA / "templates"
 _CHECKS = "parameters.j2"
 _INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
 _PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once")
+
+Headers = tuple[tuple[str, str], ...]  # the name and the text of each
 
 
 @dataclass(frozen=True)
@@ -27,13 +31,14 @@ class KernelSpec:
     values: tuple[tuple[str, Hashable], ...]
     # For each parameter that is a struct: its place, and the C++ name of each of its words.
     structs: tuple[tuple[int, tuple[str, ...]], ...] = ()
+    headers: Headers = field(default=(), repr=False)  # from tc.override_kernels
 
     def __hash__(self) -> int:
         return self._hash
 
     @functools.cached_property
     def _hash(self) -> int:
-        return hash((self.template, self.name, self.values))
+        return hash((self.template, self.name, self.values, self.headers))
 
     @classmethod
     def of(cls, template: str, name: str, **values: Hashable) -> "KernelSpec":
@@ -59,39 +64,49 @@ def render(
     """
     text = _template(spec.template).render(dict(spec.values), name=spec.name)
     lines = [f"#define {flag} {int(value)}" for flag, value in flags.items()]
-    seen: set[Path] = set()
+    seen: set[str] = set()
+    read = functools.partial(_read, roots, dict(spec.headers))
     if prelude:
-        lines += _inline(prelude, f'#include "{prelude}"', roots, seen)
-    lines += _inline(spec.template, text, roots, seen)
+        lines += _inline(prelude, f'#include "{prelude}"', read, seen)
+    lines += _inline(spec.template, text, read, seen)
     if spec.structs:
         checks = _template(_CHECKS).render(name=spec.name, structs=spec.structs)
-        lines += _inline(_CHECKS, checks, roots, seen)
+        lines += _inline(_CHECKS, checks, read, seen)
     # CuPy writes the source to a file in the locale's encoding, which may be ASCII.
     return "\n".join([*lines, ""]).encode("ascii", "backslashreplace").decode("ascii")
 
 
 def inline_headers(name: str, text: str, roots: Sequence[Path]) -> str:
     """Does for plain C++ what `render` does for a template."""
-    return "\n".join([*_inline(name, text, roots, set()), ""])
+    return "\n".join([*_inline(name, text, functools.partial(_read, roots, {}), set()), ""])
 
 
-def _inline(name: str, text: str, roots: Sequence[Path], seen: set[Path]) -> Iterator[str]:
+def _inline(
+    name: str, text: str, read: Callable[[str], str | None], seen: set[str]
+) -> Iterator[str]:
     yield f'#line 1 "{name}"'
     for number, line in enumerate(text.split("\n"), start=1):
         include = _INCLUDE.match(line)
-        path = _find(include[1], roots) if include else None
-        if include is None or path is None:
-            yield "" if _PRAGMA_ONCE.match(line) else line
-        elif path in seen:
+        if include and include[1] in seen:
             yield ""
-        else:
-            seen.add(path)
-            yield from _inline(include[1], path.read_text(encoding="utf-8-sig"), roots, seen)
+        elif include and (header := read(include[1])) is not None:
+            seen.add(include[1])
+            yield from _inline(include[1], header, read, seen)
             yield f'#line {number + 1} "{name}"'
+        else:
+            yield "" if _PRAGMA_ONCE.match(line) else line
 
 
-def _find(header: str, roots: Sequence[Path]) -> Path | None:
-    return next((root / header for root in roots if (root / header).is_file()), None)
+def _read(roots: Sequence[Path], edited: Mapping[str, str], header: str) -> str | None:
+    root = next((root for root in roots if (root / header).is_file()), None)
+    if header not in edited:
+        return (root / header).read_text(encoding="utf-8-sig") if root else None
+    if root not in (None, KERNELS):
+        raise CompileError(
+            f"your {header} cannot be simulated, as the simulator has its own in place of that "
+            "header; run it on a GPU"
+        )
+    return edited[header]
 
 
 def _template(name: str) -> jinja2.Template:

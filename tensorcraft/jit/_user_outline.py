@@ -1,6 +1,7 @@
 """Splits C++ into its declarations, and tells of each what it is and which names it declares."""
 
 import enum
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -109,17 +110,17 @@ def _item(text: Text, tokens: Sequence[Token], scope: str) -> Item:
         pass
     elif words[:1] == ["namespace"] or "using" in head:
         item.kind, item.names = Kind.TYPE, {word for word in head[1:] if word.isidentifier()}
-        item.names -= {word for word, after in zip(head, head[1:]) if after == "::"}
+        item.names -= {word for word, after in itertools.pairwise(head) if after == "::"}
     elif "typedef" not in head and (place := _parameters(bare[: len(head)])):
         item.kind, item.names = Kind.FUNCTION, {words[place - 1]}
         # Each branch of an #if may have given it a name.
-        item.names |= {a for a, b in zip(head, head[1:]) if b == "(" and ":" not in head}
+        item.names |= {a for a, b in itertools.pairwise(head) if b == "(" and ":" not in head}
         qualifiers = [word for word in words[: place - 1] if word != "~"]
         item.owner = qualifiers[-2] if qualifiers[-1:] == ["::"] and qualifiers[1:] else ""
     else:
         _describe_data(text, item, bare)
     item.is_specialization = "template" in head and any(
-        word in item.names and after == "<" for word, after in zip(written, written[1:])
+        word in item.names and after == "<" for word, after in itertools.pairwise(written)
     )
     return item
 
@@ -145,7 +146,7 @@ def _pointer_name(bare: Sequence[Token], place: int) -> str:
 def _describe_data(text: Text, item: Item, bare: Sequence[Token]) -> None:
     words = [token.text for token in bare]
     in_initializer = False
-    for place, (word, after) in enumerate(zip(words, words[1:])):
+    for place, (word, after) in enumerate(itertools.pairwise(words)):
         in_initializer = word == "=" or (in_initializer and word != ",")
         if in_initializer:
             continue

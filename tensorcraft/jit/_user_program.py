@@ -4,6 +4,7 @@ Names are followed as text, so all the overloads and specializations of one stay
 too much or too little is then a compile error, and not another meaning.
 """
 
+import itertools
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -107,7 +108,7 @@ class _Program:
                 words = self._words[item]
                 self._used |= self._uses[item]
                 self._called |= self._uses[item] - set(words)
-                self._called |= {a for a, b in zip(words, words[1:]) if b in ("(", "<")}
+                self._called |= {a for a, b in itertools.pairwise(words) if b in ("(", "<")}
             if "##" in self._used:
                 pasted = {n for item in waiting for n in item.names if _joins(n, self._used)}
                 self._used |= pasted

@@ -103,15 +103,20 @@ class UserSource:
     def gpu_unit(self, defines: Mapping[str, int]) -> Unit:
         """With CUDA's own headers, if it includes one that is installed and has no stand-in."""
         unit = self.unit(defines)
-        folders = _toolkit_folders() if unit.missing else []
+        folders = _toolkit_folders(unit.missing) if unit.missing else []
         if not any((folder / header).is_file() for folder in folders for header in unit.missing):
             return unit
-        genuine = ("cuda_fp16.h", "cuda_bf16.h", "mma.h")
+        genuine = ["cuda_fp16.h", "cuda_bf16.h"]
+        if any((folder / "crt/mma.h").is_file() for folder in folders):  # which pip's may lack
+            genuine.append("mma.h")
         unit = self.unit(defines, preludes=["compat/toolkit.h"], genuine=genuine)
         return replace(unit, options=(*unit.options, *(f"-I{folder}" for folder in folders)))
 
     def built(
-        self, unit_of: Callable[["UserSource"], Unit], compiler: str, build: Callable[[Unit], _Built]
+        self,
+        unit_of: Callable[["UserSource"], Unit],
+        compiler: str,
+        build: Callable[[Unit], _Built],
     ) -> tuple[Unit, _Built]:
         """Builds the source as it stands or, if that fails, with its host code set aside.
 
@@ -133,6 +138,11 @@ class UserSource:
             raise self._explained(error, unit) from None
         _cache.cached(key, ".program", bytes)  # spares later processes the first try
         return unit, result
+
+    def built_for_gpu(
+        self, defines: Mapping[str, int], target: str, build: Callable[[Unit], _Built]
+    ) -> tuple[Unit, _Built]:
+        return self.built(lambda s: s.gpu_unit(defines), _nvrtc.cache_key("", target), build)
 
     def check_variables(self, unit: Unit) -> None:
         """A kernel must not run in silence without the values that its host code would give it."""
@@ -179,7 +189,8 @@ def _notes_on_host_code(log: str, part: DeviceCode, left_out: Sequence[str]) -> 
     for name in sorted(quoted.intersection(part.refused)):
         yield f"note: {name} was set aside as host code; a kernel needs it __device__ or constexpr"
     if left_out and re.search("undefined|declared|name a type|namespace|member", log):
-        yield f"note: these were left out as headers for the host: {', '.join(dict.fromkeys(left_out))}"
+        headers = ", ".join(dict.fromkeys(left_out))
+        yield f"note: these were left out as headers for the host: {headers}"
 
 
 def build_cubin(
@@ -196,18 +207,20 @@ def build_cubin(
         key = _nvrtc.cache_key(unit.text, target) + repr(unit.options)
         return _cache.cached(key, ".kernel", run_nvrtc)
 
-    unit, entry = source.built(lambda s: s.gpu_unit(defines), _nvrtc.cache_key("", target), build)
+    unit, entry = source.built_for_gpu(defines, target, build)
     symbol, _, image = entry.contents.partition(b"\0")
     return unit, image, symbol.decode(), entry.is_new
 
 
-def _toolkit_folders() -> list[Path]:
+def _toolkit_folders(headers: Sequence[str]) -> list[Path]:
     try:
         from cuda.pathfinder import find_nvidia_header_directory
     except ImportError:
         return []
     runtime, cccl = (find_nvidia_header_directory(package) for package in ("cudart", "cccl"))
     folders = [Path(folder) for folder in (runtime, cccl) if folder]
+    if "curand_kernel.h" in headers and (curand := find_nvidia_header_directory("curand")):
+        folders.append(Path(curand))
     # Cooperative groups need CCCL, and a pip install has only CuPy's copy of it.
     cupy = importlib.util.find_spec("cupy") if runtime and not cccl else None
     if cupy and cupy.origin:

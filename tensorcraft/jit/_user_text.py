@@ -7,7 +7,8 @@ from pathlib import Path
 
 _COMMENT_OR_LITERAL = re.compile(
     r"""//(?:\\\n|[^\n])*|/\*.*?\*/|(?<=R)"(?P<mark>[^\s()\\"]*)\(.*?\)(?P=mark)"|"""
-    r""""(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])*'""", re.DOTALL
+    r""""(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])*'""",
+    re.DOTALL,
 )
 _TYPE_WORDS = {"int", "long", "short", "char", "float", "double", "const", "__restrict__"}
 

@@ -13,7 +13,7 @@ from ..core._prepared import Prepared
 from ..core._rehearsal import rehearsing
 from ..jit._files import native_path
 from ..jit._user_source import build_cubin
-from ..jit._user_template import is_value_name, value_names
+from ..jit._user_template import is_value_name
 from ..jit._user_text import read_text, tidy
 from ..runtime._arch import DEVICES, parse_arch
 from ..runtime._arrays import HOST
@@ -26,6 +26,7 @@ from ._code import Code, Recipe
 from ._launch import Shortcut, launch, shortcut_for
 from ._limits import Geometry
 from ._tuned import tuning_key
+from ._unused import warn_of_unused
 
 _MAX_SHORTCUTS = 1024
 
@@ -36,9 +37,10 @@ class Kernel:
     """Your own CUDA kernel, compiled on first use and cached.
 
     source: CUDA C++, or the path of a file. It is a Jinja template of the upper-case keywords.
+        It may be a whole program, whose host code is set aside.
     name: a __global__ function, such as "add", "ns::add" or "add<{{ T }}>".
     include_dirs: where #include looks, after the file's own folder (or the current one).
-    options: for NVRTC, such as "--use_fast_math" or "-DNDEBUG".
+    options: for NVRTC, such as "--use_fast_math", "-DNDEBUG" or "-DTILE={{ TILE }}".
     strided: the pointer parameters whose arrays need not be contiguous.
     """
 
@@ -72,6 +74,7 @@ class Kernel:
         self.__setstate__(
             (Recipe(template, name, filename, folder, folders, flags, pointers), values)
         )
+        warn_of_unused(self._code.recipe, values)
 
     def __call__(
         self,
@@ -148,7 +151,7 @@ class Kernel:
     def with_values(self, **values: Any) -> "Kernel":
         """A kernel like this one, with some template values replaced or added."""
         recipe = self._code.recipe
-        known = {*self.values, *value_names(recipe.template), *value_names(recipe.name)}
+        known = {*self.values, *recipe.value_names}
         for name in sorted(values.keys() - known):
             raise TypeError(f"{name} is no template value of {recipe.name}; it has {sorted(known)}")
         other = object.__new__(type(self))

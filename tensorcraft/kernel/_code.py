@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..jit._user_source import KernelName, UserSource
-from ..jit._user_template import render_lines
+from ..jit._user_template import render_lines, value_names
 from ..runtime._simulator import SimulatorExecutor, _user_kernel
 from ._parameters import LoadedKernel
 from ._values import spelled
@@ -30,6 +30,10 @@ class Recipe:
     include_dirs: tuple[Path, ...]
     options: tuple[str, ...]
     strided: frozenset[str]
+
+    @property
+    def value_names(self) -> set[str]:
+        return set().union(*map(value_names, (self.template, self.name, *self.options)))
 
 
 class Code:
@@ -58,8 +62,13 @@ class Code:
             tuple(render_lines(recipe.template, recipe.filename, self._spelled)),
             recipe.folder,
             recipe.include_dirs,
-            recipe.options,
+            tuple(map(self._option, recipe.options)),
         )
+
+    def _option(self, text: str) -> str:
+        if value_names(text).isdisjoint(self.values):
+            return text
+        return render_lines(text, "options", self._spelled)[0][1]
 
     @property
     def _spelled(self) -> dict[str, Any]:

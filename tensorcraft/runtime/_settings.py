@@ -5,15 +5,16 @@ import contextvars
 import copy
 import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..jit._render import Headers
 from ._arch import DEVICES, CudaArch, parse_arch
 from ._setup import require_gpu
 from ._tuning_file import TuningFile
 
 _VARIABLES = ("TENSORCRAFT_SIMULATE", "TENSORCRAFT_ARCH", "TENSORCRAFT_DEBUG", "TENSORCRAFT_TUNING")
 # The simulated architecture, or settings that replace the environment's.
-_override: "contextvars.ContextVar[CudaArch | Settings | None]" = contextvars.ContextVar(
+_override: "contextvars.ContextVar[CudaArch | _Edited | Settings | None]" = contextvars.ContextVar(
     "tensorcraft_override", default=None
 )
 
@@ -37,6 +38,7 @@ class Settings:
         self.shortcuts: dict[Hashable, Any] = {}
         self.planners: dict[Hashable, Any] = {}
         self.replays: dict[Hashable, Any] = {}
+        self.headers: Headers = getattr(_override.get(), "headers", ())  # that replace ours
 
     def renewed(self) -> "Settings":
         """With the same executors. It has no plans yet, and will read the tuning files anew."""
@@ -83,6 +85,28 @@ def _arch_variable(name: str) -> CudaArch | None:
     return parse_arch(value, name) if value else None
 
 
+class _Edited(NamedTuple):
+    """An override, or none, with the headers of tc.override_kernels."""
+
+    inner: Any
+    headers: Headers
+
+    def settings(self) -> Settings:
+        token = _override.set(self.inner)
+        try:
+            return current_settings().renewed().changed(headers=self.headers)
+        finally:
+            _override.reset(token)
+
+
+def with_headers(headers: Headers) -> "_Edited | Settings":
+    """The current override, with these headers in place of any of the same names."""
+    outer = _override.get()
+    headers = tuple((dict(getattr(outer, "headers", ())) | dict(headers)).items())
+    edited = _Edited(outer.inner if isinstance(outer, _Edited) else outer, headers)
+    return edited.settings() if isinstance(outer, Settings) else edited
+
+
 # The variables are read on every call, so that setting one takes effect at once. os.environ.get
 # would cost an eighth of a small call's host time; the dict behind it costs next to nothing.
 if hasattr(os.environ, "_data"):
@@ -100,6 +124,8 @@ def current_settings() -> Settings:
         return _known[key]
     except KeyError:
         override = key[0]
+    if isinstance(override, _Edited):
+        return _known.setdefault(key, override.settings())
     if isinstance(override, Settings):
         return override
     return _known.setdefault(key, Settings(override))
@@ -112,9 +138,13 @@ def reread_tuning_files() -> None:
 
 
 @contextlib.contextmanager
-def using(override: CudaArch | Settings) -> Iterator[None]:
+def using(override: CudaArch | _Edited | Settings) -> Iterator[None]:
     token = _override.set(override)
     try:
+        if (headers := getattr(token.old_value, "headers", ())) and not hasattr(
+            override, "headers"
+        ):
+            _override.set(_Edited(override, headers))  # tc.simulate, inside tc.override_kernels
         yield
     finally:
         _override.reset(token)

@@ -119,3 +119,12 @@ def test_planning_for_another_gpu(monkeypatch):
     )
     with pytest.raises(tc.ConfigError, match="cannot run"):
         tc.gemm(X, X)
+
+
+def test_generations_are_other_names_for_architectures():
+    named = {"VOLTA": 70, "TURING": 75, "AMPERE": 80, "ADA": 89, "HOPPER": 90}
+    for name, number in named.items():
+        assert tc.CudaArch[name] is tc.CudaArch(number)
+        assert str(tc.CudaArch[name]) == f"sm_{number}"
+    assert all(arch.name == f"SM_{arch.value}" for arch in tc.CudaArch)
+    assert len(tc.CudaArch) == len(set(tc.CudaArch.__members__.values()))

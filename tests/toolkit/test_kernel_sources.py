@@ -154,7 +154,7 @@ def test_a_compile_error_shows_the_line_of_the_template(backend, arch):
     [
         (ANSWER, "answr", "no __global__ function answr; found answer"),
         ("template <int VALUE>" + ANSWER, "answer", 'name it as in "answer<float>"'),
-        ("#include <iostream>\n" + ANSWER, "answer", "iostream is not in .*for host code"),
+        ("#include <iostream>\n" + ANSWER, "answer", "left out as headers for the host: iostream"),
         ('#include "absent.h"\n' + ANSWER, "answer", "absent.h is not in .*include_dirs="),
     ],
 )
