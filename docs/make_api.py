@@ -61,7 +61,11 @@ TOPICS = (
     Topic("Gradients", "gradients.md", "vjp"),
     Topic("Changing sizes", "changing-sizes.md", "warmup"),
     Topic("PyTorch", "pytorch.md", "tensorcraft.torch"),
-    Topic("Your own kernels", "own-kernels.md", "Kernel compare Comparison get_include override_kernels"),
+    Topic(
+        "Your own kernels",
+        "own-kernels.md",
+        "Kernel compare Comparison get_include override_kernels",
+    ),
     Topic("Tuning", "tuning.md", "tune TuningResult Trial"),
     Topic(
         "Tensors and memory",

@@ -19,7 +19,7 @@ ctype errno fenv locale setjmp signal stdarg time wchar
 conio dirent dlfcn execinfo fcntl getopt immintrin libgen malloc memory omp pthread sched semaphore
 strings unistd windows x86intrin xmmintrin emmintrin
 Python mpi cblas lapacke mkl png jpeglib zlib
-cuda_profiler_api cudaProfiler cuda_gl_interop cuda_occupancy driver_types builtin_types
+cuda_profiler_api cudaProfiler cuda_gl_interop cudaEGL cuda_occupancy driver_types builtin_types
 device_functions nvml nvrtc nvToolsExt nvToolsExtCuda nvToolsExtCudaRt curand npp nvjpeg
 helper_cuda helper_cuda_drvapi helper_functions helper_gl helper_image helper_string helper_timer
 """
@@ -31,11 +31,18 @@ _FOR_THE_HOST = re.compile(
     rf"(?:{'|'.join(_STANDARD.split())})|(?:{'|'.join(_SYSTEM.split())})\.h"
     rf"|(?:{'|'.join(_FOLDERS.split())})/.*"
 )
-# These are for the host too, but bring CUDA's 16-bit floats with them.
-_WITH_HALVES = re.compile(
+# These are for the host too, but bring types that kernels use.
+_LIBRARIES = re.compile(
     r"(?:cublas|cudnn|cufft|cusolver|cusparse|nccl)\w*\.h|(?:torch|ATen|c10)/.*"
 )
-_HALF = re.compile(r"(?:__)?(?:half|nv_bfloat16)2?|__\w*(?:half|bfloat16)\w*")
+_HALF = r"(?:__)?(?:half|nv_bfloat16)2?|__\w*(?:half|bfloat16)\w*"
+_COMPLEX = r"(?:make_)?cu(?:C[a-z]|FloatC|DoubleC)\w+"
+_BROUGHT = {
+    "cuda_fp16.h": _HALF,
+    "cuda_bf16.h": _HALF,
+    "cuComplex.h": _COMPLEX,
+    "compat/cufft_types.h": r"cufft(?:Double)?(?:Real|Complex)",
+}
 # Libraries for kernels, each with the words that show a kernel to use it.
 _FOR_KERNELS = {
     r"thrust/(?:complex|pair|tuple|swap|functional|extrema|random)\.h": "thrust",
@@ -46,24 +53,27 @@ _FOR_KERNELS = {
     r"curand_kernel\.h": r"curand\w*",
     r"cuda_pipeline(?:_primitives)?\.h": r"__pipeline\w+|pipeline",
     r"cuda_fp8\.h": r"\w*(?:fp8|half|bfloat16)\w*",
-    r"cuComplex\.h": r"(?:make_)?cu(?:C|FloatC|DoubleC)\w+",
+    r"cuComplex\.h": _COMPLEX,
 }
 
 
 def is_unneeded(header: str, words: Collection[str]) -> bool:
     """`words` are those that the kernel may use."""
-    if _FOR_THE_HOST.fullmatch(header) or _WITH_HALVES.fullmatch(header):
+    if _FOR_THE_HOST.fullmatch(header) or _LIBRARIES.fullmatch(header):
         return True
     for pattern, signs in _FOR_KERNELS.items():
         if re.fullmatch(pattern, header):
-            return not any(map(re.compile(signs).fullmatch, words))
+            return not _has(signs, words)
     return False
 
 
 def brought_by(headers: Collection[str], words: Collection[str]) -> list[str]:
     """What the headers that are left out would have included, and a kernel can use."""
-    has_halves = any(map(_WITH_HALVES.fullmatch, headers)) and any(map(_HALF.fullmatch, words))
-    return [
-        *(["stdint.h", "limits", "utility"] if headers else []),
-        *(["cuda_fp16.h", "cuda_bf16.h"] if has_halves else []),
-    ]
+    brought = ["stdint.h", "limits", "utility"] if headers else []
+    if any(map(_LIBRARIES.fullmatch, headers)):
+        brought += [header for header, signs in _BROUGHT.items() if _has(signs, words)]
+    return brought
+
+
+def _has(pattern: str, words: Collection[str]) -> bool:
+    return any(map(re.compile(pattern).fullmatch, words))

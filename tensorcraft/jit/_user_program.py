@@ -145,7 +145,8 @@ class _Program:
         blank |= _places(m for m in written if m not in self._kept) - _places(
             m for m in written if m in self._kept
         )
-        pieces, position = [], 0
+        pieces: list[str] = []
+        position = 0
         for start, end in (self._text.spans[place] for place in sorted(blank)):
             pieces += source[position:start], re.sub(r"[^\n]", " ", source[start:end])
             position = end
@@ -164,7 +165,7 @@ class _Program:
         code = "".join(word for item in host for word in self._words[item])
         written = set(_WRITES_SYMBOL.findall(code))
         mentioned = {word for item in host for word in self._uses[item]}
-        found = {}
+        found: dict[str, bool] = {}
         for item in kept:
             if item.kind is not Kind.FUNCTION and item.head & _ON_DEVICE:
                 names = item.names & (mentioned if "__managed__" in item.head else written)

@@ -93,9 +93,9 @@ class UserSource:
             also_used = " ".join([self.name.arguments, *(option[2:] for option in self.options)])
             part = device_code(body, inliner.ours, self.name.function, also_used)
             left_out = [header for header in missing if is_unneeded(header, part.words)]
-            missing = [header for header in missing if header not in left_out]
             body = without_includes(part.text, left_out)
-            lines = head("compat/program.h", *brought_by(left_out, part.words))[1]
+            inliner, lines = head("compat/program.h", *brought_by(left_out, part.words))
+            missing = [*inliner.missing, *(h for h in missing if h not in left_out)]
         tail = ["", '#line 1 "the name given to tc.Kernel"', table_definition(str(self.name)), ""]
         text = "\n".join([*lines, body, *tail])
         return Unit(text, tuple(missing), kernels, self.options, part, tuple(left_out))

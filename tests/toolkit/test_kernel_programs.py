@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tensorcraft as tc
 from tensorcraft.cli._main import main
@@ -185,8 +186,10 @@ def test_a_variable_that_the_host_would_overwrite_gives_a_warning(backend):
         assert answer_of(source + answering("v") + HOST) == 7
 
 
-PIECES = """{ } ( ) [ ] < > ; , = :: ~ * : k A struct enum template namespace using typedef extern "C"
-operator __global__ __device__ <<< /* */ // " ' \\ ## M N(""".split()
+WORDS = (
+    "k A M N( struct enum template namespace using typedef extern operator __global__ __device__"
+)
+PIECES = [*"{}()[]<>;,=~*:\"'\\", "::", "<<<", "/*", "*/", "//", "##", '"C"', *WORDS.split()]
 DIRECTIVES = ["#if 0", "#ifdef A", "#else", "#endif", "#define M M M {", "#define N(x,...) x##x;"]
 
 
@@ -298,3 +301,15 @@ def test_rare_intrinsics(backend):
     out = np.zeros(len(cases), "int32")
     tc.Kernel(f"__global__ void f(int* out) {{ {stores} }}", "f")(1, 1, (out,))
     assert dict(zip(cases, out)) == cases
+
+
+def test_a_host_library_brings_its_complex_types(backend):
+    source = """#include <cufft.h>
+    __global__ void f(cufftComplex* z, cuDoubleComplex* w) {
+      z[0] = cuCfmaf(z[0], cuConjf(z[1]), make_cuComplex(cuCabsf(z[1]), cuCimagf(z[0])));
+      w[0] = cuCsub(cuCdiv(w[0], w[1]), make_cuDoubleComplex(cuCreal(w[1]), 0));
+    }"""
+    a, b = 1 + 2j, 3 - 4j
+    z, w = np.array([a, b], "complex64"), np.array([a, b])
+    tc.Kernel(source, "f")(1, 1, (z, w))
+    np.testing.assert_allclose([z[0], w[0]], [a * b.conjugate() + 5 + 2j, a / b - 3])

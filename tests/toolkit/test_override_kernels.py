@@ -35,7 +35,7 @@ def doubling(tmp_path):
 def factor(put=np.asarray, rows=4):
     """What the naive GEMM makes of 1."""
     a, b = put(np.ones((rows, 8), "float32")), put(np.full((8, 4), 1 / 8, "float32"))
-    (value,) = set(sum(tc.gemm(a, b, version="naive").tolist(), []))
+    (value,) = set(tc.gemm(a, b, version="naive").flatten().tolist())
     return value
 
 
@@ -101,9 +101,9 @@ def test_a_new_header_may_be_included_and_an_error_has_its_line(backend, tmp_pat
 
 def test_the_simulator_refuses_a_header_that_it_replaces(tmp_path):
     folder = forked(tmp_path, "core/ptx/control.cuh")
-    with tc.simulate(), tc.override_kernels(folder):
-        with pytest.raises(tc.CompileError, match=r"control\.cuh cannot be simulated"):
-            factor()
+    refused = pytest.raises(tc.CompileError, match=r"control\.cuh cannot be simulated")
+    with tc.simulate(), tc.override_kernels(folder), refused:
+        factor()
 
 
 def test_a_folder_that_would_change_nothing(tmp_path):
