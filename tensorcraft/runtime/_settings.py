@@ -139,12 +139,11 @@ def reread_tuning_files() -> None:
 
 @contextlib.contextmanager
 def using(override: CudaArch | _Edited | Settings) -> Iterator[None]:
+    headers = getattr(_override.get(), "headers", ())
+    if headers and not hasattr(override, "headers"):  # tc.simulate, inside tc.override_kernels
+        override = _Edited(override, headers)
     token = _override.set(override)
     try:
-        if (headers := getattr(token.old_value, "headers", ())) and not hasattr(
-            override, "headers"
-        ):
-            _override.set(_Edited(override, headers))  # tc.simulate, inside tc.override_kernels
         yield
     finally:
         _override.reset(token)
