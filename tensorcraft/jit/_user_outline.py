@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from ._user_tokens import Text, Token, flattened, split
 
 _CLASS_KEYS = {"struct", "class", "union", "enum"}
+_ACCESS = {"public", "protected", "private"}
 # Their parentheses hold no parameters.
 _ATTRIBUTES = {
     *("__attribute__", "__declspec", "alignas", "__align__", "decltype", "__typeof__"),
@@ -31,8 +32,12 @@ class Item:
     tokens: Sequence[Token]
     scope: str  # such as "ns::"
     owner: str = ""  # the class or namespace that qualifies its name
-    is_specialization: bool = False
+    specialized_for: Sequence[str] = ()  # the words after its name, from < to >
     members: list["Item"] = field(default_factory=list)  # the functions of a class
+
+    @property
+    def is_specialization(self) -> bool:
+        return bool(self.specialized_for)
 
     @property
     def places(self) -> range:
@@ -57,7 +62,8 @@ def _items(text: Text, tokens: Sequence[Token], scope: str) -> Iterator[Item]:
                 yield from _items(text, token.inner, scope)
                 held = []
                 continue
-        if token.text == ":" and held and held[-1].text in ("public", "protected", "private"):
+        is_label = token.text == ":" and held and held[-1].text in _ACCESS
+        if is_label or token.text == "}":  # that closes what a macro has opened
             held = []
             continue
         ends = token.text == ";" or (token.text == "{" and _opens_function(_bare(held)))
@@ -119,10 +125,17 @@ def _item(text: Text, tokens: Sequence[Token], scope: str) -> Item:
         item.owner = qualifiers[-2] if qualifiers[-1:] == ["::"] and qualifiers[1:] else ""
     else:
         _describe_data(text, item, bare)
-    item.is_specialization = "template" in head and any(
-        word in item.names and after == "<" for word, after in itertools.pairwise(written)
-    )
+    if "template" in head:
+        item.specialized_for = _arguments_after(item.names, written)
     return item
+
+
+def _arguments_after(names: set[str], words: Sequence[str]) -> Sequence[str]:
+    for start, (word, after) in enumerate(itertools.pairwise(words), start=1):
+        if word in names and after == "<":
+            depths = itertools.accumulate((w == "<") - (w == ">") for w in words[start:])
+            return words[start : start + 1 + next((i for i, d in enumerate(depths) if not d), 0)]
+    return ()
 
 
 def _parameters(bare: Sequence[Token]) -> int:

@@ -23,6 +23,7 @@ _HOST_WORD = re.compile(
     r"|cout|cerr|[io]f?stream|chrono|filesystem|unique_ptr|shared_ptr|unordered_map|mt19937"
     r"|FILE|fprintf|stderr|exit|getenv|atoi|s?rand|malloc|free|delete|throw"
 )
+_PYTORCH_TYPE = re.compile(r"^< (?:at|c10|torch) ::")
 _CALLED_UNSEEN = {"operator", "begin", "end", "get"}  # by the language, with no name in sight
 _WRITES_SYMBOL = re.compile(r"(?:ToSymbol\w*\(|GetSymbolAddress\([^,;]*,)(?:\w+::)*(\w+)")
 
@@ -117,6 +118,8 @@ class _Program:
     def _is_needed(self, item: Item) -> bool:
         if item.kind is Kind.INSTANTIATION or (item in self._host and not _is_type(item)):
             return False
+        if _PYTORCH_TYPE.search(" ".join(item.specialized_for)):
+            return False  # no kernel can have that type here
         if (holder := self._classes.get(item)) is not None:
             is_implicit = item.names & holder.names or item.head & {"virtual", "override"}
             return holder in self._kept and bool(

@@ -80,7 +80,8 @@ def test_a_program_is_compiled_once(backend, caplog, monkeypatch):
 IDIOMS = {
     "overloads": "__device__ int f(double) { return 1; } int f(int) { return 7; }@f(0)",
     "specialization": """template <class T> struct A { static const int k = 1; };
-        template <> struct A<char> { static const int k = 7; };@A<char>::k""",
+        template <> struct A<char> { static const int k = 7; };
+        template <> struct A<at::Half> { static const int k = 2; };@A<char>::k""",
     "variable_template": """template <int N> constexpr int v = 1;
         template <> constexpr int v<2> = 7;@v<2>""",
     "operator": """struct B { int x; __device__ operator int() const { return 1; } };
@@ -93,6 +94,9 @@ IDIOMS = {
     "pasted": """#define MAKE(n, v) __device__ int n##_of() { return v; }
         #define USE(n) n##_of()
         MAKE(seven, 7) MAKE(other, undefined)@USE(seven)""",
+    "namespace_macros": """#define OPEN namespace inner {
+        #define CLOSE }
+        OPEN const int kSeven = 7; CLOSE void launch() { answer<<<1, 1>>>(0); }@inner::kSeven""",
     "qualifiers": """#ifdef __CUDACC__
         #define BOTH __host__ __device__
         #else
