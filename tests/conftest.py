@@ -29,6 +29,7 @@ SIMULATED = ("sm_90", "sm_80")
 LONG = """
 attention/test_attention_planning conv/test_conv_plans conv/test_conv_versions
 examples/test_example_gpt2 gemm/test_gemm_compiles gemm/test_gemm_configs gemm/test_gemm_types
+gemm/test_gemm_thin_compiles
 pytorch/test_torch_autocast pytorch/test_torch_inference pytorch/test_torch_older
 pytorch/test_torch_operators pytorch/test_torch_processes pytorch/test_torch_sharded
 pytorch/test_torch_tracers pytorch/test_torch_transformers pytorch/test_torch_user_kernels

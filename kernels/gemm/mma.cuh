@@ -3,25 +3,14 @@
 // fragments from them, and mma.sync leaves sums in known lanes, ready for the epilogue.
 //
 // The block owns kBlockM x kBlockN of the result, and each warp kWarpM x kWarpN of that. It needs
-// sm_80, and operands that are contiguous and 16-byte aligned along one axis.
+// sm_80, and operands that are contiguous along one axis and aligned to 16 bytes, or with
+// kNarrowLoads to 4.
 #pragma once
 
-#include "core/fragment.cuh"
-#include "core/ptx/mma.cuh"
-#include "gemm/pruned_mma.cuh"
-#include "gemm/tile_reader.cuh"
+#include "gemm/mma_one_stage.cuh"
+#include "gemm/mma_tile.cuh"
 
 namespace tc::gemm {
-
-template <class Config>
-struct MmaStage {
-  using TileA =
-      FragmentTile<typename Config::A, Config::kBlockM, Config::kBlockK, Config::kAKMajor>;
-  using TileB =
-      FragmentTile<typename Config::B, Config::kBlockN, Config::kBlockK, Config::kBKMajor>;
-  TileA a[Config::kParts];
-  TileB b[Config::kParts];
-};
 
 // Copies steps into stages, a share at a time so that the copies mix with the products.
 template <class Config>
@@ -54,96 +43,17 @@ struct AsyncLoader {
   }
 };
 
-// A warp's kWarpM x kWarpN sums, as fragments of 16 x 8.
 template <class Config>
-struct MmaTile {
-  using Stage = MmaStage<Config>;
-  using LoaderA = FragmentLoader<typename Stage::TileA, false>;
-  using LoaderB = Choose<kIsPruned<typename Config::A>, DeepFragmentLoader<typename Stage::TileB>,
-                         FragmentLoader<typename Stage::TileB, true>>;
-  using Register = typename LoaderA::Register;
-  static constexpr int kRows = Config::kWarpM / 16, kCols = Config::kWarpN / 8;
-  static constexpr int kDepth = kMmaDepth<typename Config::A>;
-  // A step is this many slices of kDepth, counting each term of a split float32.
-  static constexpr int kSlicesPerTerm = Config::kBlockK / kDepth;
-  static constexpr int kSlices = kSlicesPerTerm * Terms<Config::kParts>::kCount;
-
-  using Sums = Accumulator<typename Config::A>[kRows][kCols][4];
-  struct Slice {
-    Register a[kRows][LoaderA::kRegisters], b[kCols / 2][LoaderB::kRegisters];
-  };
-
-  LoaderA loader_a;
-  LoaderB loader_b;
-
-  TC_DEVICE MmaTile(u32 row, u32 col) : loader_a(row), loader_b(col) {}
-
-  TC_DEVICE void load(Slice& slice, const Stage& stage, int index) const {
-    const int term = index / kSlicesPerTerm, k = index % kSlicesPerTerm * kDepth;
-    const auto& a = stage.a[Terms<Config::kParts>::a(term)];
-    const auto& b = stage.b[Terms<Config::kParts>::b(term)];
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) loader_a.load(slice.a[i], a, 16 * i, k);
-#pragma unroll
-    for (int j = 0; j < kCols / 2; ++j) loader_b.load(slice.b[j], b, 16 * j, k);
-  }
-
-  static TC_DEVICE void add(Sums& sums, const Slice& slice) {
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-#pragma unroll
-      for (int turn = 0; turn < kCols; ++turn) {
-        // Back and forth, so that each instruction reuses a register of the one before.
-        const int j = i % 2 == 0 ? turn : kCols - 1 - turn;
-        constexpr int kHalf = LoaderB::kRegisters / 2;
-        Register b[kHalf];
-#pragma unroll
-        for (int r = 0; r < kHalf; ++r) b[r] = slice.b[j / 2][j % 2 * kHalf + r];
-        ptx::Mma<typename Config::A, typename Config::B>::run(sums[i][j], slice.a[i], b);
-      }
-    }
-  }
-
-  // Tensor cores add with less than float32's care. Where that matters, one step's `partial` sums
-  // are scaled and added to the total here, with ordinary instructions, and then cleared.
-  template <class Scale>
-  static TC_DEVICE void promote(Sums& sums, Sums& partial, Scale scale_of_row) {
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      const float scales[2] = {scale_of_row(16 * i), scale_of_row(16 * i + 8)};
-#pragma unroll
-      for (int j = 0; j < kCols * 4; ++j) {
-        sums[i][j / 4][j % 4] += partial[i][j / 4][j % 4] * scales[j % 4 / 2];
-        partial[i][j / 4][j % 4] = 0;
-      }
-    }
-  }
-
-  template <class Output>
-  static TC_DEVICE void write(const Sums& sums, const Writer<Output>& writer) {
-#pragma unroll
-    for (int half = 0; half < 2 * kRows; ++half) {
-      // A whole row is finished first: no load of the epilogue's could move ahead of a store.
-      Vector<typename Output::Element, 2> pairs[kCols];
-#pragma unroll
-      for (int j = 0; j < kCols; ++j) {
-        pairs[j] = writer.template finish<2>(&sums[half / 2][j][half % 2 * 2], 8 * half, 8 * j);
-      }
-#pragma unroll
-      for (int j = 0; j < kCols; ++j) writer.store(pairs[j], 8 * half, 8 * j);
-    }
-  }
-};
-
-template <class Config>
-TC_DEVICE void mma(const Problem<Config>& p) {
+TC_DEVICE void mma_pipelined(const Problem<Config>& p) {
   using Tile = MmaTile<Config>;
+  using Shared = MmaShared<Config>;
   constexpr int kStages = Config::kStages, kSlices = Tile::kSlices;
-  constexpr u32 kWarpsN = Config::kBlockN / Config::kWarpN;
-  static_assert(sizeof(MmaStage<Config>[kStages]) == Config::kSharedBytes);
+  constexpr u32 kWarpsN = Shared::kWarpsN;
+  static_assert(sizeof(Shared) == Config::kSharedBytes);
   static_assert(kStages >= 2 && kSlices % 2 == 0);
 
-  auto& stages = ptx::shared_storage<MmaStage<Config>[kStages]>();
+  auto& shared = ptx::shared_storage<Shared>();
+  auto& stages = shared.stages;
   const auto work = p.schedule.locate(blockIdx.x, Config::kBlockM, Config::kBlockN);
   const int steps = ceil_div<i64>(work.k_count, Config::kBlockK);
   const u32 warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
@@ -187,8 +97,24 @@ TC_DEVICE void mma(const Problem<Config>& p) {
   }
   ptx::cp_async_wait<0>();  // the zeros past the end of K must land before the block exits
 
-  Tile::write(sums, Writer<typename Config::Output>(p.output, work.batch, work.row + row + lane / 4,
-                                                    work.col + col + lane % 4 * 2));
+  if constexpr (Shared::kBuffersRows) {
+    __syncthreads();  // nothing reads or fills a stage any more
+    Tile::write_through(shared.buffers[warp], sums, p.output, work.batch, work.row + row,
+                        work.col + col);
+  } else {
+    Tile::write(sums,
+                Writer<typename Config::Output>(p.output, work.batch, work.row + row + lane / 4,
+                                                work.col + col + lane % 4 * 2));
+  }
+}
+
+template <class Config>
+TC_DEVICE void mma(const Problem<Config>& p) {
+  if constexpr (Config::kStages == 1) {
+    mma_one_stage(p);
+  } else {
+    mma_pipelined(p);
+  }
 }
 
 }  // namespace tc::gemm

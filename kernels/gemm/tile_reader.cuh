@@ -22,16 +22,21 @@ struct TileShare {
   // Then a thread's vectors are all at one place, a constant number of lines apart.
   static constexpr bool kRegular = kThreads % kPerLine == 0;
 
+  // If one warp is enough for a tile, its block may have others, with tiles of their own.
+  static TC_DEVICE u32 thread() {
+    return kThreads == kWarpSize ? threadIdx.x % kWarpSize : threadIdx.x;
+  }
+
   // Where this thread's vector i lies in the tile.
   static TC_DEVICE bool has(int i) {
-    return (i + 1) * kThreads <= kTotal || i * kThreads + threadIdx.x < kTotal;
+    return (i + 1) * kThreads <= kTotal || i * kThreads + thread() < kTotal;
   }
   static TC_DEVICE int line(int i) {
-    return kRegular ? threadIdx.x / kPerLine + i * (kThreads / kPerLine)
-                    : (threadIdx.x + i * kThreads) / kPerLine;
+    return kRegular ? thread() / kPerLine + i * (kThreads / kPerLine)
+                    : (thread() + i * kThreads) / kPerLine;
   }
   static TC_DEVICE int place(int i) {
-    return (kRegular ? threadIdx.x : threadIdx.x + i * kThreads) % kPerLine * kVector;
+    return (kRegular ? thread() : thread() + i * kThreads) % kPerLine * kVector;
   }
   static TC_DEVICE int outer(int i) { return kKMajor ? line(i) : place(i); }
   static TC_DEVICE int k(int i) { return kKMajor ? place(i) : line(i); }
@@ -39,7 +44,6 @@ struct TileShare {
   // The same in a SwizzledTile.
   template <class Tile>
   static TC_DEVICE u32 swizzled_offset(int i) {
-    static_assert(sizeof(Raw) == 16);
     constexpr u32 kLinesApart = kThreads / kPerLine;
     // Lines a whole period of the swizzle apart are a constant number of bytes apart.
     constexpr int kPeriod = !kRegular ? kCount : 8 / lesser(kLinesApart & -kLinesApart, 8u);
@@ -105,17 +109,18 @@ struct TileReader<Input<T, kRank>, kOuter, kDepth, kKMajor, kVector, kThreads>
   template <class Tile>
   TC_DEVICE void copy_async(Tile& tile, int i, i64 shift) const {
     const u32 offset = Share::template swizzled_offset<Tile>(i);
-    if (has(i)) ptx::cp_async(tile.at(offset), source(i) + shift, exists(i) ? 16 : 0);
+    constexpr int kBytes = sizeof(Raw);
+    if (has(i)) ptx::cp_async<kBytes>(tile.at(offset), source(i) + shift, exists(i) ? kBytes : 0);
   }
 };
 
 // The readers of a rung's two operands.
-template <class Config>
+template <class Config, int kThreads = Config::kThreads>
 using ReaderA = TileReader<typename Config::InputA, Config::kBlockM, Config::kBlockK,
-                           Config::kAKMajor, Config::kVectorA, Config::kThreads>;
-template <class Config>
+                           Config::kAKMajor, Config::kVectorA, kThreads>;
+template <class Config, int kThreads = Config::kThreads>
 using ReaderB = TileReader<typename Config::InputB, Config::kBlockN, Config::kBlockK,
-                           Config::kBKMajor, Config::kVectorB, Config::kThreads>;
+                           Config::kBKMajor, Config::kVectorB, kThreads>;
 
 // One step of both operands, on its way from global to shared memory through registers.
 template <class Config>

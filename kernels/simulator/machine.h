@@ -71,7 +71,7 @@ u16 float_to_bfloat16(float x);
 float round_to_tf32(float x);
 
 // cp_async.cpp
-void cp_async(void* target, const void* source, int source_bytes, Site site);
+void cp_async(void* target, const void* source, int bytes, int source_bytes, Site site);
 void cp_async_commit();
 void cp_async_wait(int pending);
 

@@ -17,11 +17,11 @@ def bucket(size: int, bits: int = 4) -> int:
 
 
 def keeping_lines(size: int, top: int, element_bytes: int) -> int:
-    """`top`, lowered so that a contiguous axis stays whole cache lines, whole vectors or ragged."""
+    """`top`, lowered so that a contiguous axis stays whole cache lines, or keeps its alignment."""
     line_bytes = size * element_bytes
     if top == size or line_bytes % _LINE_BYTES == 0:
         return top
-    return top - (1 if line_bytes % ALIGNMENT else ALIGNMENT // element_bytes)
+    return top - gcd(size, ALIGNMENT // element_bytes)
 
 
 def resized(x: Operand, shape: Sequence[int]) -> Operand:

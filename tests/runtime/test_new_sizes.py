@@ -53,6 +53,11 @@ CALLS = {
     "batched": lambda a, b: tc.matmul(half(b % 9, a, 64), half(b % 9, b, 64).mT),
     "float32": lambda a, b: tc.gemm(blank((a, 256), np.float32), blank((256, 320), np.float32)),
     "int8": lambda a, b: tc.linear(blank((a, 128 * b), np.int8), blank((64, 128 * b), np.int8)),
+    "shallow": lambda a, b: tc.linear(half(100 * a, 24), half(b, 24)),
+    "small batches": lambda a, b: tc.matmul(half(b, a, a), half(b, a, 32)),
+    "matrix and vector": lambda a, b: tc.matmul(
+        blank((50 * a, b), np.float32).T, blank(50 * a, np.float32)
+    ),
     "gradients": gradients,
     "attention": lambda a, b: tc.attention(*half(3, b % 3 + 1, 4, a, 64), causal=True),
     "decoding": lambda a, b: tc.attention(half(b, 8, 1, 128), *half(2, b, 2, 8 * a, 128)),
@@ -136,9 +141,16 @@ def test_new_sizes_outlast_the_table_of_choices():
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
-@pytest.mark.parametrize(("n", "k"), [(4096, 4096), (768, 3072), (11008, 4096), (50257, 768)])
-def test_one_weight_needs_at_most_eight_kernels(arch, n, k):
-    x, weight, bias = (blank(shape, bfloat16) for shape in ((8192, k), (n, k), n))
+@pytest.mark.parametrize(
+    ("n", "k", "dtype"),
+    [
+        *[(n, k, bfloat16) for n, k in ((4096, 4096), (768, 3072), (11008, 4096), (50257, 768))],
+        *[(96, 24, bfloat16), (4, 4096, bfloat16), (2048, 2048, np.float64)],
+    ],
+    ids=str,
+)
+def test_one_weight_needs_at_most_eight_kernels(arch, n, k, dtype):
+    x, weight, bias = (blank(shape, dtype) for shape in ((8192, k), (n, k), n))
     with planning(arch) as plans:
         for rows in (*range(1, 130), *range(130, 8193, 29)):
             tc.linear(x[:rows], weight, bias)

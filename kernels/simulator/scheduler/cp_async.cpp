@@ -3,15 +3,15 @@
 
 namespace tc::sim {
 
-void cp_async(void* target, const void* source, int source_bytes, Site site) {
-  if (source_bytes < 0 || source_bytes > 16) {
-    fault(kIllegalInstruction, site, "cp.async reads 0 to 16 bytes, not %d", source_bytes);
+void cp_async(void* target, const void* source, int bytes, int source_bytes, Site site) {
+  if (source_bytes < 0 || source_bytes > bytes) {
+    fault(kIllegalInstruction, site, "cp.async reads 0 to %d bytes, not %d", bytes, source_bytes);
   }
-  check_shared(target, 16, 16, "the target of cp.async", site);
-  check_alignment(uintptr_t(source), 16, "the source of cp.async", site);
-  AsyncCopy copy{static_cast<u8*>(target), {}};
+  check_shared(target, bytes, bytes, "the target of cp.async", site);
+  check_alignment(uintptr_t(source), bytes, "the source of cp.async", site);
+  AsyncCopy copy{static_cast<u8*>(target), bytes, {}};
   if (source_bytes) memcpy(copy.bytes, source, source_bytes);
-  memset(target, kPoison, 16);
+  memset(target, kPoison, bytes);
   running->copies.push(copy);
 }
 
@@ -20,7 +20,7 @@ void cp_async_commit() { running->copies.commit(); }
 void cp_async_wait(int pending) {
   auto& copies = running->copies;
   const size_t count = copies.due(pending);
-  for (size_t i = 0; i < count; ++i) memcpy(copies[i].target, copies[i].bytes, 16);
+  for (size_t i = 0; i < count; ++i) memcpy(copies[i].target, copies[i].bytes, copies[i].size);
   copies.pop(count);
 }
 

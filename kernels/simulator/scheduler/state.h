@@ -56,6 +56,7 @@ struct Collective {
 
 struct AsyncCopy {
   u8* target;
+  int size;
   u8 bytes[16];
 };
 

@@ -16,6 +16,7 @@ class GemmVersion(Version):
     WMMA = "tensor_core"
     MMA = "mma"
     WGMMA = "wgmma"
+    SLICED_K = "sliced_k"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -25,10 +26,12 @@ class GemmConfig(PartialConfig):
     block_m: int | None = None  # the tile of the result that a block computes
     block_n: int | None = None
     block_k: int | None = None  # how much of K it takes in one step
-    thread_m: int | None = None  # a thread's share of the tile (tiled, double_buffer)
+    thread_m: int | None = None  # a thread's share of the tile (tiled, double_buffer, sliced_k)
     thread_n: int | None = None
+    thread_k: int | None = None  # and of a step (sliced_k)
     warp_m: int | None = None  # a warp's share (tensor_core, mma)
     warp_n: int | None = None
+    narrow_loads: bool | None = None  # read poorly aligned operands in place (mma)
     stages: int | None = None  # steps held in shared memory (mma, wgmma)
     warpgroups: int | None = None  # consumers (wgmma)
     ping_pong: bool | None = None  # two consumers take whole tiles in turn (wgmma)

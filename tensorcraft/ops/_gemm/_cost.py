@@ -66,6 +66,7 @@ class HopperCosts:
     cluster: float = 550
     per_exchanged_byte: float = 0.19
     per_missing_row: float = 2.3  # that TMA fills with zeros
+    per_short_row: float = 17  # of under 128 bytes; from whole calls' times, and not fitted
     per_panel: float = 200
     crowded: float = 420  # a block that leaves no room for the next launch's
     start: float = 1800
@@ -106,6 +107,9 @@ def persistent_cycles(setup: Setup, problem: Problem, device: Device, stage_byte
     # The last tiles set the time if all blocks have one tile. A's rows are trimmed unless shared.
     missing = -problem.n % tiling.block_n + (-problem.m % tiling.block_m) * (tiling.cluster_n > 1)
     fill = missing * tiling.block_k * route.size / 128 * costs.per_missing_row / waves
+    if problem.k * route.spread * route.size < 128:
+        rows = min(tiling.block_m, problem.m) + min(tiling.block_n, problem.n) / tiling.cluster_m
+        fill += rows * costs.per_short_row
     limits = (
         math + costs.per_step + costs.per_turn * (tiling.warpgroups > 1 and not tiling.ping_pong),
         stage_bytes / costs.bytes_per_clock + panels * costs.per_panel + fill,

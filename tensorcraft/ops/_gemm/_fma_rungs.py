@@ -13,13 +13,14 @@ from ...runtime._errors import ConfigError
 from ._cost import MEMORY_LATENCY, Speed, blocked_cycles
 from ._problem import Problem, Side
 from ._route import Route, find_route
-from ._rung import COMMON_FIELDS, Access, Rung, Setup, Tiling, is_aligned, is_k_major
+from ._rung import COMMON_FIELDS, Access, Loader, Rung, Setup, Tiling, is_aligned, is_k_major
 
 _NATIVE = {*dt.FLOATS, *dt.FP8, dt.INT8, dt.UINT8}
 _MAX_THREAD_SUMS = 256
+_SHAPE_FIELDS = "block_m", "block_n", "block_k", "thread_m", "thread_n"
 
 
-class _FmaRung(Rung):
+class FmaRung(Rung):
     def route(self, problem: Problem, device: Device) -> Route:
         return find_route(self.version, problem, device, _NATIVE, can_promote=False)
 
@@ -30,7 +31,7 @@ class _FmaRung(Rung):
         return device.fp32_rate if route.a.kind == "float" else 64
 
 
-class Naive(_FmaRung):
+class Naive(FmaRung):
     version = "naive"
     fields = COMMON_FIELDS
     widest_store = 1
@@ -63,7 +64,7 @@ class Naive(_FmaRung):
         return max(warps * (k * per_k + 60), k * 60) + 2 * MEMORY_LATENCY
 
 
-class Tiled(_FmaRung):
+class Tiled(FmaRung):
     version = "tiled"
     fields = (*COMMON_FIELDS, "block_k", "thread_m", "thread_n")
     widest_store = 4
@@ -129,8 +130,15 @@ class DoubleBuffer(Tiled):
     def presets(self, route: Route) -> Sequence[dict[str, Any]]:
         shapes = [(128, 128, 8, 8, 8), (64, 128, 8, 8, 8), (64, 64, 8, 4, 4)]
         shapes += [(128, 8, 16, 2, 4), (32, 32, 16, 2, 2)]
-        names = "block_m", "block_n", "block_k", "thread_m", "thread_n"
-        return [dict(zip(names, shape)) for shape in shapes]
+        return [dict(zip(_SHAPE_FIELDS, shape)) for shape in shapes]
+
+    def fitted(self, problem: Problem, route: Route) -> Sequence[dict[str, Any]]:
+        # A long K is split into so many parts that blocks of two warps fill an SM, and then even
+        # a small tile can give its threads the reuse of 8 x 8 sums.
+        is_tall = 32 < max(problem.m, problem.n) <= 192 and problem.k >= 2**15
+        if not is_tall or route.sum_words > 1 or self.loader != Loader():
+            return ()
+        return [dict(zip(_SHAPE_FIELDS, (64, 64, 8, 8, 8)))]
 
 
 def _default_share(block: int) -> int:

@@ -49,7 +49,7 @@ class Menu:
             kernel: [row[kernel].slowdown if kernel in row else _CANNOT for row in uses]
             for kernel in dict.fromkeys(nearly_best)
         }
-        kept = _fewest(slowdowns)
+        kept = _fewest(slowdowns, product.kernels_off_menu)
         chosen = [min(kept, key=lambda kernel: slowdowns[kernel][i]) for i in range(len(uses))]
         served: dict[_Kernel, list[Tiling]] = {}
         for kernel, row in zip(chosen, uses):
@@ -116,13 +116,14 @@ def _by_kernel(product: Any, device: Device) -> dict[_Kernel, _Use]:
     return found
 
 
-def _fewest(slowdowns: dict[_Kernel, list[float]]) -> list[_Kernel]:
+def _fewest(slowdowns: dict[_Kernel, list[float]], off_menu: int) -> list[_Kernel]:
     """Drops the kernel that is missed least until few enough are left, and then tries exchanges."""
     kernels, rows = list(slowdowns), list(slowdowns.values())
     penalties = np.array(rows) ** 16  # so steep that one cliff outweighs many small losses
 
     def fits(menu: Sequence[int]) -> bool:
-        return len(menu) + any(kernels[i].tiling.split_k > 1 for i in menu) <= _MOST_KERNELS
+        splits = off_menu > 0 or any(kernels[i].tiling.split_k > 1 for i in menu)
+        return len(menu) + off_menu + splits <= _MOST_KERNELS
 
     def loss(menu: Iterable[int]) -> float:
         return float(_SHARES @ penalties[list(menu)].min(axis=0))

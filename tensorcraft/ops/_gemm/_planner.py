@@ -18,9 +18,11 @@ from ._config import GemmVersion
 from ._menu import MOST_ROWS, Menu, row_bucket
 from ._problem import Problem
 from ._reduce import reduce_parts
+from ._sliced_rung import SlicedK, is_thin
 from ._variants import VARIANTS
 
 _FREE_WORKSPACE_BYTES = 64 * 10**6
+_FEW_ROWS = 4
 
 
 def plan_problem(builder: PlanBuilder, product: "Product", version: Any, config: Any) -> None:
@@ -43,6 +45,9 @@ class Product(Tunable):
     @property
     def variants(self) -> Sequence[Variant]:
         return VARIANTS
+
+    def suits(self, variant: Variant) -> bool:
+        return variant.name != SlicedK.version or is_thin(self.problem)
 
     @property
     def key(self) -> str:
@@ -97,7 +102,9 @@ class Product(Tunable):
     def buckets(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
         *batches, m, n, k = sizes
         size, (m_is_dense, n_is_dense, k_is_dense) = self.problem.a.dtype.size, self._dense_axes
-        rows = row_bucket(m) if self._has_menu(sizes) else bucket(m)
+        rows = bucket(m)
+        if self._has_menu(sizes):
+            rows = _FEW_ROWS if self._is_few(m) else row_bucket(m)
         # A weight has one N, and one tile too many can cost a whole wave, so its buckets are fine.
         columns = bucket(n) if n <= 512 else bucket(round_up(n, 64), 7)
         return (
@@ -117,7 +124,17 @@ class Product(Tunable):
         sizes = self.sizes
         if version != "auto" or config is not None or not self._has_menu(sizes):
             return self.quickest(device, version, config)
+        if self._is_few(self.problem.m):
+            return self.quickest(device, version, config)
         return _menu(self.with_rows(ANY_SIZE), device).quickest(self)
+
+    @property
+    def kernels_off_menu(self) -> int:
+        """For a few rows of a wide type, which cost less on sliced_k than in a tile of 16."""
+        return int(self.problem.a.dtype.size >= 4 and not self.problem.allows_tf32)
+
+    def _is_few(self, rows: int) -> bool:
+        return self.kernels_off_menu > 0 and rows <= _FEW_ROWS
 
     def with_rows(self, rows: int) -> "Product":
         return self.resized((*self.problem.batch_shape, rows, self.problem.n, self.problem.k))

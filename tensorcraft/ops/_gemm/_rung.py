@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ...core._builder import MAX_BLOCKS, PlanBuilder, Struct, ceil_div
+from ...core._builder import MAX_BLOCKS, PlanBuilder, Struct, ceil_div, gcd
 from ...core._footprint import MAX_THREADS, Footprint
 from ...core._structs import axes, length
 from ...jit._render import KernelSpec
@@ -29,8 +29,10 @@ class Tiling(NamedTuple):
     block_k: int = 1
     thread_m: int = 1
     thread_n: int = 1
+    thread_k: int = 1
     warp_m: int = 1
     warp_n: int = 1
+    narrow_loads: bool = False
     stages: int = 1
     warpgroups: int = 1
     ping_pong: bool = False
@@ -106,6 +108,10 @@ class Rung(abc.ABC):
     @abc.abstractmethod
     def presets(self, route: Route) -> Sequence[dict[str, Any]]:
         """The few tilings that `auto` chooses from, the most general first."""
+
+    def fitted(self, problem: Problem, route: Route) -> Sequence[dict[str, Any]]:
+        """More tilings, cut to a problem that the presets suit badly, as it is oriented."""
+        return ()
 
     @abc.abstractmethod
     def complete(self, fields: dict[str, Any], route: Route, device: Device) -> Tiling:
@@ -185,6 +191,13 @@ class Rung(abc.ABC):
     def tiles_per_block(self, tiling: Tiling) -> int:
         return 1
 
+    def tiles_to_fill(self, setup: Setup, problem: Problem, device: Device) -> int:
+        """With fewer, splitting K may help."""
+        return device.sm_count * self.tiles_per_block(setup.tiling)
+
+    def store_limit(self, tiling: Tiling) -> int:
+        return self.widest_store
+
     def add_launch(
         self,
         builder: PlanBuilder,
@@ -225,7 +238,7 @@ class Rung(abc.ABC):
             b=route.b.cpp,
             block_n=tiling.block_n,
             constants=tuple(constants.items()),
-            output=problem.output.spec(problem.output.widest_store(self.widest_store)),
+            output=problem.output.spec(problem.output.widest_store(self.store_limit(tiling))),
             runs_if=gate and gate.value,
         )
         builder.launch(
@@ -278,6 +291,12 @@ def is_k_major(side: Side) -> bool:
 def is_aligned(side: Side, k_major: bool, byte_count: int) -> bool:
     """Whether the lines along that axis are contiguous, and start on such a boundary."""
     return side.line_alignment(k_major) >= byte_count
+
+
+def widest_load(side: Side, k_major: bool, limit: int) -> int:
+    """The most elements, a power of two that divides `limit`, in a load along that axis."""
+    aligned = side.line_alignment(k_major) // side.dtype.size or 1
+    return int(gcd(limit, aligned, side.values.shape[-1 if k_major else -2]))
 
 
 def tensor_core_access(

@@ -12,7 +12,10 @@ from ._fma_rungs import DoubleBuffer, Naive, Tiled
 from ._launch import add_product, cut_k
 from ._pack import packed_bytes
 from ._problem import Problem
-from ._rung import Rung, Setup, Tiling
+from ._reduce import sharing_lanes
+from ._rung import Loader, Rung, Setup, Tiling
+from ._sliced_rung import SlicedK
+from ._thin import is_shallow
 from ._warp_rungs import Mma, TensorCore
 from ._wgmma_rung import Wgmma
 
@@ -38,12 +41,15 @@ class RungVariant(Variant):
         route = rung.route(problem, device)
         require_fields(self.name, given, rung.fields)
         # Rungs come fastest first. A later one can win only by sparing a copy, or on tiny matrices.
-        may_settle = not given and max(problem.m, problem.n) >= _TINY
+        may_settle = not given and max(problem.m, problem.n) >= _TINY and self._may_settle(problem)
         choices: list[Choice] = []
         errors = []
-        for swap in _swaps(problem, given):
+        usual_swaps = _swaps(problem, given)
+        for swap in dict.fromkeys((*usual_swaps, *_allowed_swaps(problem, given))):
             oriented, way = (problem.swapped(), route.swapped()) if swap else (problem, route)
-            for preset in _fitting(rung.presets(way), oriented, given):
+            presets = _fitting(rung.presets(way), oriented, given) if swap in usual_swaps else ()
+            fitted = (x for x in rung.fitted(oriented, way) if _agree(x, given))
+            for preset in (*presets, *fitted):
                 fields = {**preset, **given, "swap_operands": swap}
                 try:
                     setup = rung.set_up(fields, way, oriented, device)
@@ -61,15 +67,21 @@ class RungVariant(Variant):
             raise errors[0]
         return choices
 
+    def _may_settle(self, problem: Problem) -> bool:
+        if isinstance(self.rung, Wgmma):  # mma has tiles for a short K
+            return self.rung.loader != Loader() or not is_shallow(problem)
+        return not isinstance(self.rung, SlicedK)
+
     def choices_with(self, tiling: Tiling, problem: Problem, device: Device) -> list[Choice]:
         """Those that need no other kernel than this tiling's."""
         # A menu may lack a tile for this many rows, which then do better on those for 64.
         is_between = _TINY // 4 < problem.m <= _TINY // 2
-        if not is_between and tiling.swap_operands not in _swaps(problem, {}):
-            return []
         try:
             setup, oriented = self.rung.set_up_for(tiling, problem, device)
         except ConfigError:
+            return []
+        is_usual = is_between or tiling.swap_operands in _swaps(problem, {})
+        if not is_usual and not self.rung.fitted(oriented, setup.route):
             return []
         is_split = tiling.split_k > 1
         whole = setup._replace(tiling=tiling._replace(split_k=1))
@@ -94,7 +106,7 @@ class RungVariant(Variant):
 
 
 VARIANTS = tuple(
-    RungVariant(rung()) for rung in (Wgmma, Mma, TensorCore, DoubleBuffer, Tiled, Naive)
+    RungVariant(rung()) for rung in (Wgmma, SlicedK, Mma, TensorCore, DoubleBuffer, Tiled, Naive)
 )
 
 
@@ -123,19 +135,29 @@ def _fitting(
     return bent
 
 
-def _swaps(problem: Problem, given: dict[str, Any]) -> tuple[bool, ...]:
+def _agree(fitted: dict[str, Any], given: dict[str, Any]) -> bool:
+    return all(given.get(name, value) == value for name, value in fitted.items())
+
+
+def _allowed_swaps(problem: Problem, given: dict[str, Any]) -> tuple[bool, ...]:
     if problem.has_block_scales:
         if given.get("swap_operands"):
             raise ConfigError("swap_operands cannot be used with block scales")
         return (False,)
     if "swap_operands" in given:
         return (given["swap_operands"],)
+    # Whoever names a tile means it for M and N as given.
+    return (False,) if "block_m" in given or "block_n" in given else (False, True)
+
+
+def _swaps(problem: Problem, given: dict[str, Any]) -> tuple[bool, ...]:
+    """The orientations that suit the presets."""
+    if len(allowed := _allowed_swaps(problem, given)) == 1:
+        return allowed
     # Stores want rows that are contiguous. Only a thin side is worth giving that up for: tiles can
-    # be much narrower than they can be short. Whoever names a tile means it for M and N as given.
+    # be much narrower than they can be short.
     usual = problem.is_column_major and min(problem.m, problem.n) > 1
     rows, columns = (problem.n, problem.m) if usual else (problem.m, problem.n)
-    if "block_m" in given or "block_n" in given:
-        return (False,)
     if rows <= _TINY // 2 and columns >= _TINY:
         return (not usual,)
     return (usual, not usual) if rows < _TINY else (usual,)
@@ -145,9 +167,9 @@ def _part_counts(rung: Rung, setup: Setup, problem: Problem, device: Device) -> 
     """K is split only to occupy SMs that would have nothing to do."""
     tiling = setup.tiling
     blocks = tiling.tile_count(problem) * tiling.cluster
-    slots = device.sm_count * rung.tiles_per_block(tiling)
-    if blocks >= slots:
+    if blocks >= rung.tiles_to_fill(setup, problem, device):
         return [1]
+    slots = device.sm_count * rung.tiles_per_block(tiling)
     most = slots * rung.footprint(setup, problem).blocks_per_sm(device) // blocks
     limit = problem.k * setup.route.spread // _MIN_K_PER_PART
     return sorted({1, *(max(1, min(n, limit)) for n in (most, most // 2, most // 4))})
@@ -170,7 +192,8 @@ def _estimate(rung: Rung, setup: Setup, problem: Problem, device: Device) -> tup
     if tiling.split_k > 1:
         parts = tiling.split_k * problem.out.size * problem.output.sums.size
         workspace += parts
-        extra += _LAUNCH_MICROSECONDS + parts / bytes_per_microsecond + tiling.split_k / 50
+        in_turn = tiling.split_k / sharing_lanes(tiling.split_k, problem.out, device)
+        extra += _LAUNCH_MICROSECONDS + parts / bytes_per_microsecond + in_turn / 50
     compute = rung.cycles(setup, problem, device) / device.clock_mhz
     memory = traffic / bytes_per_microsecond + 1.5  # before the first byte, and after the last
     # Whichever is slower sets the time, and the two never overlap perfectly.

@@ -4,7 +4,7 @@ import abc
 from collections.abc import Sequence
 from typing import Any
 
-from ...core._builder import round_up
+from ...core._builder import PlanBuilder, ceil_div, round_up
 from ...core._config import require_multiple
 from ...core._footprint import REGISTERS_PER_SM, Footprint
 from ...core._select import Unsupported
@@ -14,9 +14,28 @@ from ...runtime._errors import ConfigError
 from ._cost import Speed, blocked_cycles
 from ._problem import SCALE_BLOCK, Problem, Side
 from ._route import Route, find_route, tensor_rate
-from ._rung import COMMON_FIELDS, Access, Rung, Setup, Tiling, tensor_core_access
+from ._rung import (
+    COMMON_FIELDS,
+    Access,
+    Loader,
+    Rung,
+    Setup,
+    Tiling,
+    is_k_major,
+    tensor_core_access,
+    widest_load,
+)
+from ._thin import (
+    copies_per_step,
+    is_shallow,
+    narrow_tilings,
+    one_stage_cycles,
+    one_stage_tilings,
+)
 
 _MAX_SUM_REGISTERS = 192
+_ONE_WARP_TILES = 4  # in a block; blocks of one warp could not be started quickly enough
+_CLOCKS_PER_NARROW_COPY = 4  # that a warp's cp.async takes from the products
 
 
 class _WarpRung(Rung):
@@ -132,7 +151,7 @@ class TensorCore(_WarpRung):
 
 class Mma(_WarpRung):
     version = "mma"
-    fields = (*COMMON_FIELDS, "block_k", "warp_m", "warp_n", "stages")
+    fields = (*COMMON_FIELDS, "block_k", "warp_m", "warp_n", "stages", "narrow_loads")
     widest_store = 2
 
     def route(self, problem: Problem, device: Device) -> Route:
@@ -149,22 +168,44 @@ class Mma(_WarpRung):
         shapes = [(128, 128, 64), (128, 256, 64), (64, 64, 128), (128, 16, 128), (16, 16, 64)]
         return _presets(shapes, route)
 
+    def fitted(self, problem: Problem, route: Route) -> Sequence[dict[str, Any]]:
+        if not self._has_thin_forms(route):
+            return ()
+        narrowest = min(_in_place(side).vector for side in (problem.a, problem.b))
+        if narrowest == 8:
+            return one_stage_tilings(problem) if is_shallow(problem) else ()
+        tilings = [*one_stage_tilings(problem), *(narrow_tilings(problem) if narrowest > 1 else ())]
+        return [{**tiling, "narrow_loads": True} for tiling in tilings]
+
+    def _has_thin_forms(self, route: Route) -> bool:
+        """Whether it may have one stage, and narrow loads."""
+        return self.loader == Loader() and route.size == 2 and not route.converts
+
     def fragment(self, route: Route) -> tuple[int, int]:
-        # Two instructions' worth of K: their operands are loaded in turn.
-        return 16, 64 // route.size
+        return 16, 32 // route.size
 
     def complete(self, fields: dict[str, Any], route: Route, device: Device) -> Tiling:
         stage = route.stage_bytes(fields["block_m"], fields["block_n"], fields["block_k"])
         # As many as leave room for a second block, or failing that as many as fit.
         fitting = (device.shared_bytes - 1024) // 2 // stage
         fitting = fitting if fitting >= 3 else device.shared_bytes // stage
-        fields.setdefault("stages", max(2, min(4, fitting)))
+        if fields.setdefault("stages", max(2, min(4, fitting))) > 1:
+            why = f"the step of mma in {route.a}"  # two instructions' operands are loaded in turn
+            require_multiple("block_k", fields["block_k"], 64 // route.size, why)
         tiling = super().complete(fields, route, device)
-        if tiling.stages < 2:
-            raise ConfigError(f"stages is {tiling.stages}, but mma needs at least 2")
-        for name, share in ("warp_m", tiling.warp_m), ("warp_n", tiling.warp_n):
-            if share & (share - 1):
-                raise ConfigError(f"{name} is {share}, but mma needs a power of two")
+        if _buffers_rows(tiling) and not self._has_thin_forms(route):
+            asked = "stages is 1" if tiling.stages == 1 else "narrow_loads is True"
+            raise ConfigError(
+                f"{asked}, which mma allows only for dense float16 or bfloat16 matrices; here it "
+                "needs at least 2 stages, and no narrow_loads"
+            )
+        for axis in "mn":
+            share, block = getattr(tiling, f"warp_{axis}"), getattr(tiling, f"block_{axis}")
+            if share & (share - 1) and (share != block or tiling.stages > 1):
+                raise ConfigError(
+                    f"warp_{axis} is {share}, but mma needs a power of two, or with one stage "
+                    f"the whole of block_{axis}"
+                )
         return tiling
 
     def check(self, setup: Setup, problem: Problem, device: Device) -> None:
@@ -176,14 +217,67 @@ class Mma(_WarpRung):
             )
         super().check(setup, problem, device)
 
+    def access(self, side: Side, block: int, tiling: Tiling, route: Route) -> Access:
+        if tiling.narrow_loads:
+            access = _in_place(side)
+            # cp.async moves at least 4 bytes, and a pipeline cannot wait for registers.
+            if access.vector > 1 or tiling.stages == 1:
+                return access
+        return super().access(side, block, tiling, route)
+
+    def tiles_per_block(self, tiling: Tiling) -> int:
+        return _ONE_WARP_TILES if tiling.stages == 1 and self.threads(tiling) == 32 else 1
+
+    def launch(self, builder: PlanBuilder, setup: Setup, problem: Problem) -> None:
+        tiling = setup.tiling
+        blocks = ceil_div(tiling.tile_count(problem), self.tiles_per_block(tiling))
+        self.add_launch(builder, setup, problem, blocks, kOneStep=_is_one_step(tiling, problem))
+
+    def store_limit(self, tiling: Tiling) -> int:
+        return 8 if _buffers_rows(tiling) else self.widest_store
+
     def footprint(self, setup: Setup, problem: Problem) -> Footprint:
         tiling, route = setup.tiling, setup.route
-        stage = route.stage_bytes(tiling.block_m, tiling.block_n, tiling.block_k)
+        threads, tiles = self.threads(tiling), self.tiles_per_block(tiling)
+        shared = tiling.stages * route.stage_bytes(tiling.block_m, tiling.block_n, tiling.block_k)
+        if _buffers_rows(tiling):
+            stored = problem.output.sums if tiling.split_k > 1 else problem.out.dtype
+            rows = threads // 32 * 16 * (tiling.warp_n + 8) * stored.size
+            shared = max(shared, round_up(rows, 1024))
         registers = self.sum_registers(tiling, route) + 112
-        return Footprint(self.threads(tiling), tiling.stages * stage, registers)
+        if tiling.stages == 1:  # each copy needs a register or two, for its value and its place
+            copies = ceil_div(32 * copies_per_step(setup), threads)
+            others = 32 + copies if _is_one_step(tiling, problem) else 56 + 2 * copies
+            registers = self.sum_registers(tiling, route) + others
+        return Footprint(tiles * threads, tiles * shared, registers)
 
     def cycles(self, setup: Setup, problem: Problem, device: Device) -> float:
         tiling, route = setup.tiling, setup.route
-        speed = Speed(0.85 * self.peak(tiling, route, device), tiling.stages - 1)
-        block = self.footprint(setup, problem)
-        return blocked_cycles(setup, problem, device, block, speed)
+        rate, block = 0.85 * self.peak(tiling, route, device), self.footprint(setup, problem)
+        if tiling.stages == 1:
+            run = problem.output.widest_store(self.store_limit(tiling))
+            # Nothing is loaded a slice ahead, so the tensor cores often wait.
+            return one_stage_cycles(setup, problem, device, block, 0.75 * rate, run)
+        if tiling.narrow_loads:
+            volume = tiling.block_m * tiling.block_n * tiling.block_k
+            rate = volume / (volume / rate + copies_per_step(setup) * _CLOCKS_PER_NARROW_COPY)
+        return blocked_cycles(setup, problem, device, block, Speed(rate, tiling.stages - 1))
+
+
+def _buffers_rows(tiling: Tiling) -> bool:
+    """Whether results pass through shared memory, as in MmaShared."""
+    return tiling.stages == 1 or tiling.narrow_loads
+
+
+def _is_one_step(tiling: Tiling, problem: Problem) -> bool:
+    return tiling.stages == 1 and problem.k <= tiling.block_k
+
+
+def _in_place(side: Side) -> Access:
+    """The widest loads that a 16-bit operand allows."""
+
+    def along(k_major: bool) -> Access:
+        return Access(k_major, widest_load(side, k_major, 8), packs=False)
+
+    natural = is_k_major(side)
+    return max(along(natural), along(not natural), key=lambda access: access.vector)

@@ -5,9 +5,11 @@
 
 namespace tc::ptx {
 
-inline void cp_async(void* target, const void* source, int source_bytes = 16, TC_SITE) {
+template <int kBytes = 16>
+void cp_async(void* target, const void* source, int source_bytes = kBytes, TC_SITE) {
+  static_assert(kBytes == 4 || kBytes == 8 || kBytes == 16);
   sim::require(TC_HAS_MMA, "cp.async", site);
-  sim::cp_async(target, source, source_bytes, site);
+  sim::cp_async(target, source, kBytes, source_bytes, site);
 }
 
 inline void cp_async_commit(TC_SITE) {
