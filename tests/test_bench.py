@@ -12,7 +12,7 @@ import tensorcraft as tc
 from bench import measure, report, results, summary, table, timing
 from bench.cases import Case, Expected, Extra
 from bench.check import WrongResultError, check_elements
-from bench.groups import find_groups, gemm
+from bench.groups import find_groups, gemm, thin
 from bench.results import CaseResult, GroupResult, Timing
 from bench.worker import Worker, WorkerLostError
 
@@ -169,6 +169,9 @@ SMALL_CASES = [
     gemm.rung_case(SMALL, "fp32", "tiled"),
     gemm.fp8_case(SMALL),
     gemm.bias_gelu_case(SMALL, "nt"),
+    thin.dot_case(1000, "fp32"),
+    thin.gram_case(300, 12, "fp64"),
+    thin.bias_case((300, 24, 24), "short K"),
 ]
 
 

@@ -109,7 +109,7 @@ def test_out_dtype(rung, out_dtype):
         ("tensor_core", tile(128, 128, warp_m=128, warp_n=128), "512 registers.*192"),
         ("mma", tile(64, 64, 16), "block_k is 16.*divisible by 32"),
         ("mma", tile(96, 64, warp_m=48), "power of two"),
-        ("mma", tc.GemmConfig(stages=1), "at least 2"),
+        ("mma", tc.GemmConfig(stages=1, block_k=24), "block_k is 24.*divisible by 16"),
         ("mma", tile(256, 128, 64, stages=8), "shared memory"),
         ("wgmma", tile(96, 128), "block_m is 96.*divisible by 64"),
         ("wgmma", tile(128, 100), "block_n is 100.*divisible by 8"),

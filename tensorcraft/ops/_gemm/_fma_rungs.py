@@ -136,7 +136,7 @@ class DoubleBuffer(Tiled):
         # A long K is split into so many parts that blocks of two warps fill an SM, and then even
         # a small tile can give its threads the reuse of 8 x 8 sums.
         is_tall = 32 < max(problem.m, problem.n) <= 192 and problem.k >= 2**15
-        if not is_tall or route.sum_words > 1 or self.loader != Loader():
+        if not is_tall or problem.is_column_major or route.sum_words > 1 or self.loader != Loader():
             return ()
         return [dict(zip(_SHAPE_FIELDS, (64, 64, 8, 8, 8)))]
 

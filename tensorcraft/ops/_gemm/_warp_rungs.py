@@ -27,6 +27,7 @@ from ._rung import (
 )
 from ._thin import (
     copies_per_step,
+    filling_cycles,
     is_shallow,
     narrow_tilings,
     one_stage_cycles,
@@ -261,7 +262,10 @@ class Mma(_WarpRung):
         if tiling.narrow_loads:
             volume = tiling.block_m * tiling.block_n * tiling.block_k
             rate = volume / (volume / rate + copies_per_step(setup) * _CLOCKS_PER_NARROW_COPY)
-        return blocked_cycles(setup, problem, device, block, Speed(rate, tiling.stages - 1))
+        cycles = blocked_cycles(setup, problem, device, block, Speed(rate, tiling.stages - 1))
+        if self._has_thin_forms(route) and is_shallow(problem):
+            cycles += filling_cycles(setup)
+        return cycles
 
 
 def _buffers_rows(tiling: Tiling) -> bool:
