@@ -248,7 +248,7 @@ class Mma(_WarpRung):
         registers = self.sum_registers(tiling, route) + 112
         if tiling.stages == 1:  # each copy needs a register or two, for its value and its place
             copies = ceil_div(32 * copies_per_step(setup), threads)
-            others = 32 + copies if _is_one_step(tiling, problem) else 56 + 2 * copies
+            others = 32 + copies * 5 // 4 if _is_one_step(tiling, problem) else 56 + 2 * copies
             registers = self.sum_registers(tiling, route) + others
         return Footprint(tiles * threads, tiles * shared, registers)
 
