@@ -5,6 +5,7 @@ from ...core._fusion import Output
 from ...core._structs import axes
 from ...jit._render import KernelSpec
 from ...runtime._arch import Device
+from ...runtime._dtypes import INT32
 from ...runtime._operand import Operand
 from ...runtime._plan import Address
 from ...runtime._sizes import apply
@@ -25,6 +26,13 @@ def _lanes(rounds: int, room: int) -> int:
 
 def _run(out: Operand) -> int:
     return 4 if out.shape[-1] % 4 == 0 else 1
+
+
+def zeros(builder: PlanBuilder, count: int) -> Address:
+    """At least so many int32 counters or flags."""
+    cleared = builder.scratch((1, ceil_div(count, 4), 4), INT32)
+    reduce_parts(builder, None, Output(cleared, INT32))
+    return Address.of(cleared)
 
 
 def reduce_parts(builder: PlanBuilder, parts: Operand | None, output: Output) -> None:

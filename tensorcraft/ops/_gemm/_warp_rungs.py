@@ -152,7 +152,15 @@ class TensorCore(_WarpRung):
 
 class Mma(_WarpRung):
     version = "mma"
-    fields = (*COMMON_FIELDS, "block_k", "warp_m", "warp_n", "stages", "narrow_loads")
+    fields = (
+        *COMMON_FIELDS,
+        "block_k",
+        "warp_m",
+        "warp_n",
+        "stages",
+        "narrow_loads",
+        "float16_parts",
+    )
     widest_store = 2
 
     def route(self, problem: Problem, device: Device) -> Route:
