@@ -68,6 +68,12 @@ WGMMA_CALLS = {
     "attention, 256, capped": attention(256, softcap=50),
     "attention, masked": attention(128, mask=blank((2048, 2048), bool)),
 }
+THIN_CALLS = {
+    "one stage": product(200704, 24, 24),
+    "2-byte loads": product(200704, 49, 33),
+    "4-byte loads": product(486, 192, 12546, version="mma"),
+    "sliced_k": product(16384, 1, 16384, np.float32),
+}
 # One dtype for each family, to keep the run short.
 PORTABLE_SAMPLES = [name for name in SAMPLES if name.endswith((": float16", ": tf32"))]
 
@@ -93,6 +99,12 @@ def test_wgmma_is_not_serialized(name):
     launches = plan_of("sm_90", function, *arguments, **options).launches
     assert any("wgmma" in launch.kernel.name for launch in launches)
     compile_all("sm_90", launches)
+
+
+@pytest.mark.parametrize("name", THIN_CALLS)
+def test_thin_products_compile(name):
+    function, arguments, options = THIN_CALLS[name]
+    compile_all("sm_90", plan_of("sm_90", function, *arguments, **options).launches)
 
 
 @pytest.mark.parametrize("name", SAMPLES)

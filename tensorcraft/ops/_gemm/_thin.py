@@ -14,6 +14,7 @@ _STEP = 64  # of K, in the other rungs' tiles
 _FEW_STEPS = 4 * _STEP
 _WIDEST_WARP = 96
 _WARP_SUMS = 2048  # few enough that an SM holds many warps
+_MOST_LOADS = 96  # of a thread in a step; more would not fit its registers
 # Instructions that a warp issues, roughly, by the compiled code.
 _PER_TILE, _PER_COPY, _PER_STORE, _PER_PAIR = 200, 10, 8, 3
 _CLOCKS_PER_INSTRUCTION = 3  # of one warp
@@ -26,8 +27,11 @@ def is_shallow(problem: Problem) -> bool:
     return problem.a.dtype.size == 2 and problem.k < limit
 
 
-def one_stage_tilings(problem: Problem) -> list[dict[str, Any]]:
-    """Each warp has whole rows of the tile, which it stores in long runs."""
+def one_stage_tilings(problem: Problem, vectors: tuple[int, int]) -> list[dict[str, Any]]:
+    """Each warp has whole rows of the tile, which it stores in long runs.
+
+    `vectors` are the elements in a load of A, and of B.
+    """
     is_small = max(problem.m, problem.n) <= _STEP
     if not is_small and (problem.k > _FEW_STEPS or _stores_down_columns(problem)):
         return []
@@ -40,7 +44,9 @@ def one_stage_tilings(problem: Problem) -> list[dict[str, Any]]:
         shapes = [(min(height, 4 * tallest), min(height, tallest)), (min(height, 64), 16)]
         for block_m, warp_m in dict.fromkeys(shapes):
             tile = {"block_m": block_m, "block_n": block_n, "warp_m": warp_m, "warp_n": block_n}
-            tilings += [{**tile, "block_k": depth, "stages": 1} for depth in depths]
+            loads_per_k = (block_m / vectors[0] + block_n / vectors[1]) / (32 * block_m // warp_m)
+            fitting = (depth for depth in depths if depth * loads_per_k <= _MOST_LOADS)
+            tilings += [{**tile, "block_k": depth, "stages": 1} for depth in fitting]
     return tilings
 
 

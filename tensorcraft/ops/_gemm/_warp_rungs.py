@@ -180,10 +180,11 @@ class Mma(_WarpRung):
     def fitted(self, problem: Problem, route: Route) -> Sequence[dict[str, Any]]:
         if not self._has_thin_forms(route):
             return ()
-        narrowest = min(_in_place(side).vector for side in (problem.a, problem.b))
-        if narrowest == 8:
-            return one_stage_tilings(problem) if is_shallow(problem) else ()
-        tilings = [*one_stage_tilings(problem), *(narrow_tilings(problem) if narrowest > 1 else ())]
+        vectors = _in_place(problem.a).vector, _in_place(problem.b).vector
+        if min(vectors) == 8:
+            return one_stage_tilings(problem, vectors) if is_shallow(problem) else ()
+        tilings = one_stage_tilings(problem, vectors)
+        tilings += narrow_tilings(problem) if min(vectors) > 1 else []
         return [{**tiling, "narrow_loads": True} for tiling in tilings]
 
     def _has_thin_forms(self, route: Route) -> bool:
