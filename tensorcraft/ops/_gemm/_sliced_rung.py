@@ -138,7 +138,8 @@ def _thread_shapes(problem: Problem, route: Route) -> Iterator[tuple[int, int, i
     widths = (n,) if n <= 4 else dict.fromkeys((round_up(n, 4), 8, 4))
     for rows, columns, room in itertools.product(heights, widths, _LOAD_REGISTERS):
         if rows * columns * route.sum_words <= _SUM_REGISTERS:
-            words = (rows + columns) * max(route.size, 4 // vector) / 4
+            # A load takes at least a register, and B's may be of single elements.
+            words = (rows * max(route.size, 4 // vector) + columns * max(route.size, 4)) / 4
             depth = min(16, 1 << max(1, int(room / words)).bit_length() - 1)
             yield rows, columns, max(min(depth, next_power_of_two(problem.k)), vector * k_major)
 
