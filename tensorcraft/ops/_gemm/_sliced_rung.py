@@ -85,6 +85,7 @@ class SlicedK(FmaRung):
         registers = 32 + tiling.thread_m * tiling.thread_n * route.sum_words
         for loads, vector, lines in _loads(setup):
             registers += loads * ceil_div(vector * route.size, 4) + 2 * lines
+        registers += 16 * (route.size == 1)  # for unpacking bytes
         slices = tiling.block_k // tiling.thread_k
         return Footprint(_threads(tiling), sum_bytes * (slices | 1), registers)
 
