@@ -7,6 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.arrays import assert_close, random
@@ -46,6 +47,12 @@ def gradients(a, b):
     return pullback(y)
 
 
+def transposed_sparse(a, b, *vectors):
+    matrix = scipy.sparse.csc_matrix((a, b))
+    matrix.indices, matrix.data = indices(a * b), half(a * b)
+    return (tc.spmm if vectors else tc.spmv)(matrix, half(b, *vectors))
+
+
 CALLS = {
     "linear": lambda a, b: tc.linear(half(a, 512), half(768, 512), half(768), activation="gelu"),
     "rows in batches": lambda a, b: tc.linear(half(b, a, 256), half(256, 256)),
@@ -78,6 +85,10 @@ CALLS = {
     "first layer": lambda a, b: tc.conv2d(half(1, 3, a, b), half(16, 3, 3, 3), padding=1),
     "pointwise": lambda a, b: tc.conv2d(half(2, 32, a, b), half(64, 32, 1, 1)),
     "depthwise": lambda a, b: tc.conv2d(half(1, 8, a, b), half(8, 1, 3, 3), padding=1, groups=8),
+    "groups of 8": lambda a, b: tc.conv2d(
+        half(8, a, b, 64).transpose(0, 3, 1, 2), half(64, 8, 3, 3), padding=1, groups=8
+    ),
+    "large filter": lambda a, b: tc.conv2d(half(1, 1, a, b), half(1, 1, 21, 21), padding=10),
     "layer_norm": lambda a, b: tc.layer_norm(half(a, 768), half(768), half(768)),
     "in place": in_place,
     "softmax": lambda a, b: tc.softmax(half(b, 50 * a)),
@@ -86,6 +97,10 @@ CALLS = {
     "tiled": lambda a, b: tc.add(half(a, b), half(b, a).T),
     "rope": lambda a, b: tc.rope(half(b, 4, a, 64), half(600, 32), half(600, 32)),
     "quantize": lambda a, b: tc.quantize(half(a, b), block=(1, 128)),
+    "quantize rows": lambda a, b: tc.quantize(half(a, 64 * b), block=(1, None)),
+    "scattered": transposed_sparse,
+    "sorted": lambda a, b: transposed_sparse(a, b, 64),
+    "quantize all": lambda a, b: tc.quantize(half(a, b)),
 }
 lengths = st.integers(1, 300)
 
@@ -105,7 +120,10 @@ def test_a_replayed_plan_is_the_planners_own(name, arch, sizes):
                 CALLS[name](a + step, b)
 
 
-@pytest.mark.parametrize("name", ["linear", "attention", "decoding", "layer_norm", "conv2d"])
+@pytest.mark.parametrize(
+    "name",
+    ["linear", "attention", "decoding", "layer_norm", "conv2d", "groups of 8", "large filter"],
+)
 def test_few_new_sizes_need_the_planner(name, monkeypatch):
     plan, planned = Planner.plan, []
     monkeypatch.setattr(Planner, "plan", lambda *call: (planned.append(call), plan(*call))[1])
