@@ -52,6 +52,7 @@ WGMMA_CALLS = {
     "gemm, medium": product(1024, 1024, 1024),
     "gemm, few rows": product(16, 4096, 4096),
     "gemm, stream-K": product(4224, 4096, 4096, config=tc.GemmConfig(stream_k=True)),
+    "gemm, transposed": product(6272, 512, 2048),
     "gemm, float32": product(*LARGE, np.float32),
     "gemm, tf32": product(*LARGE, np.float32, precision="tf32"),
     "gemm, int8": product(*LARGE, np.int8),

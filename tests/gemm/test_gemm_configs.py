@@ -60,6 +60,7 @@ def test_portable_configs(backend, version, config, layout):
         (tile(256, 128, cluster_n=2), "tn"),
         (tile(128, 256, cluster_m=2), "nn"),
         (tile(128, 128, ping_pong=True, cluster_m=2), "nt"),
+        (tile(128, 192, ping_pong=True, swap_operands=True), "nt"),
         (tile(192, 192), "nn"),
         (tile(128, 96, cluster_k=2), "nt"),
         (tile(256, 24, 32, cluster_k=4, split_k=2), "tn"),

@@ -93,3 +93,12 @@ def test_plans_respect_the_gpu_and_the_workspace_limit(arch, m, n, k, flips, dty
     result = plan.results[0]
     stored = a.nbytes + b.nbytes + result.size * result.dtype.size
     assert sum(plan.scratch_bytes) <= max(64e6, 2 * stored)
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(6272, 512, 2048), (12608, 768, 3072)])
+def test_tiles_that_fill_their_waves_are_found(m, n, k):
+    plan = plan_of("sm_90", tc.linear, blank((m, k), bfloat16), blank((n, k), bfloat16))
+    config = main_launch(plan.launches).config
+    rows, columns = (n, m) if config.swap_operands else (m, n)
+    tiles = -(-rows // config.block_m) * -(-columns // config.block_n)
+    assert m * n / (-(-tiles // 132) * 132 * config.block_m * config.block_n) > 0.95

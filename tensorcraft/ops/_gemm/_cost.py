@@ -14,9 +14,10 @@ from ._stream_k import share_out
 
 L2_BYTES_PER_CLOCK = 40  # what one SM gets while all are loading
 MEMORY_LATENCY = 900  # clocks
-# Stream-K's costs are derived and not fitted, so they lean towards whole tiles.
+# These are derived and not fitted, so they lean towards the tilings that were.
 _CLEARING_CLOCKS = 3500  # a launch
 _STREAM_K_MARGIN = 1.03
+_TRANSPOSED_MARGIN = 1.06
 
 
 class Speed(NamedTuple):
@@ -125,6 +126,8 @@ def persistent_cycles(setup: Setup, problem: Problem, device: Device, stage_byte
     )
     main = steps_per_tile(tiling, route, problem) * slowest(*limits)
 
+    main *= _TRANSPOSED_MARGIN if is_transposed_by_choice(problem) else 1
+
     operations = 0 if tiling.split_k > 1 else problem.output.operations
     epilogue = costs.per_tile + area * (costs.per_element + operations * costs.per_operation)
     # In ping-pong, half as many warps work on an epilogue, but under the other half's products.
@@ -147,6 +150,11 @@ def persistent_cycles(setup: Setup, problem: Problem, device: Device, stage_byte
         exchange = 2 * MEMORY_LATENCY + 4 * area / L2_BYTES_PER_CLOCK
         ends += _CLEARING_CLOCKS + sharing.most_shares * exchange
     return _STREAM_K_MARGIN * (work * main + (waves - 1) * between + ends)
+
+
+def is_transposed_by_choice(problem: Problem) -> bool:
+    """Whether stores go down columns, although neither side is so thin as to call for that."""
+    return min(problem.m, problem.n) >= 128 and problem.is_column_major
 
 
 def slowest(*times: float) -> float:

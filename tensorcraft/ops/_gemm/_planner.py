@@ -102,11 +102,11 @@ class Product(Tunable):
     def buckets(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
         *batches, m, n, k = sizes
         size, (m_is_dense, n_is_dense, k_is_dense) = self.problem.a.dtype.size, self._dense_axes
-        rows = bucket(m)
+        # One tile too many can cost a whole wave, so the buckets of a single matrix are fine.
+        rows = _fine_bucket(m) if batches == [1] else bucket(m)
         if self._has_menu(sizes):
             rows = _FEW_ROWS if self._is_few(m) else row_bucket(m)
-        # A weight has one N, and one tile too many can cost a whole wave, so its buckets are fine.
-        columns = bucket(n) if n <= 512 else bucket(round_up(n, 64), 7)
+        columns = _fine_bucket(n)
         return (
             *map(bucket, batches),
             keeping_lines(m, rows, size) if m_is_dense else rows,
@@ -145,6 +145,10 @@ class Product(Tunable):
         a, out = self.problem.a.values, self.problem.out
         is_by_rows = a.strides[-1] == out.strides[-1] == 1
         return batches == [1] and is_by_rows and m <= MOST_ROWS and n > 1
+
+
+def _fine_bucket(size: int) -> int:
+    return bucket(size) if size <= 512 else bucket(round_up(size, 64), 7)
 
 
 _menu = functools.lru_cache(maxsize=256)(Menu)

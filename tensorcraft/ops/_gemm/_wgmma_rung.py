@@ -12,7 +12,7 @@ from ...core._select import Unsupported
 from ...runtime import _dtypes as dt
 from ...runtime._arch import Device
 from ...runtime._errors import ConfigError
-from ._cost import persistent_cycles
+from ._cost import is_transposed_by_choice, persistent_cycles
 from ._problem import SCALE_BLOCK, Problem, Side
 from ._route import Route, find_route
 from ._rung import (
@@ -31,6 +31,7 @@ _NATIVE = {dt.FLOAT16, dt.BFLOAT16, dt.TF32, dt.INT8, dt.UINT8, dt.BITS_AND, *dt
 # By the number of consumer warpgroups: each producer and consumer thread's registers.
 _REGISTERS = {1: (0, 255), 2: (40, 232), 3: (32, 160)}
 _SPARE_REGISTERS = 36  # what a consumer needs besides its sums
+_LEAST_TRANSPOSED_K = 1024  # for the next tile's products to hide stores down columns
 _STREAMING_BYTES = 2**24  # a third of an H100's L2 cache
 
 
@@ -84,6 +85,12 @@ class Wgmma(Rung):
 
     def presets(self, route: Route) -> Sequence[dict[str, Any]]:
         return [tile for tile in _TILES if not (route.promotes and "ping_pong" in tile)]
+
+    def fitted(self, problem: Problem, route: Route) -> Sequence[dict[str, Any]]:
+        """Only block_n comes in odd sizes. Transposed, those may fill waves that others do not."""
+        is_plain = route.size == 2 and not route.promotes and route.a_share == 1
+        is_long = is_plain and problem.k >= _LEAST_TRANSPOSED_K and is_transposed_by_choice(problem)
+        return _tiles(128, (192,), ping_pong=True) if is_long else ()
 
     def complete(self, fields: dict[str, Any], route: Route, device: Device) -> Tiling:
         block_m, block_n = fields["block_m"], fields["block_n"]
