@@ -52,6 +52,7 @@ WGMMA_CALLS = {
     "gemm, medium": product(1024, 1024, 1024),
     "gemm, few rows": product(16, 4096, 4096),
     "gemm, stream-K": product(4224, 4096, 4096, config=tc.GemmConfig(stream_k=True)),
+    "gemm, transposed": product(6272, 512, 2048),
     "gemm, float32": product(*LARGE, np.float32),
     "gemm, tf32": product(*LARGE, np.float32, precision="tf32"),
     "gemm, int8": product(*LARGE, np.int8),
@@ -67,6 +68,12 @@ WGMMA_CALLS = {
     "attention, 128, causal": attention(128, causal=True),
     "attention, 256, capped": attention(256, softcap=50),
     "attention, masked": attention(128, mask=blank((2048, 2048), bool)),
+}
+THIN_CALLS = {
+    "one stage": product(200704, 24, 24),
+    "2-byte loads": product(200704, 49, 33),
+    "4-byte loads": product(486, 192, 12546, version="mma"),
+    "sliced_k": product(16384, 1, 16384, np.float32),
 }
 # One dtype for each family, to keep the run short.
 PORTABLE_SAMPLES = [name for name in SAMPLES if name.endswith((": float16", ": tf32"))]
@@ -93,6 +100,12 @@ def test_wgmma_is_not_serialized(name):
     launches = plan_of("sm_90", function, *arguments, **options).launches
     assert any("wgmma" in launch.kernel.name for launch in launches)
     compile_all("sm_90", launches)
+
+
+@pytest.mark.parametrize("name", THIN_CALLS)
+def test_thin_products_compile(name):
+    function, arguments, options = THIN_CALLS[name]
+    compile_all("sm_90", plan_of("sm_90", function, *arguments, **options).launches)
 
 
 @pytest.mark.parametrize("name", SAMPLES)

@@ -136,6 +136,15 @@ def test_an_operation():
     assert sum(x.requests for x in report.lines) == 128 * (2 * 64 + 1)
 
 
+def test_an_edited_header(tmp_path):
+    a, header = np.ones((64, 64), np.float32), "gemm/naive.cuh"
+    (tmp_path / "gemm").mkdir()
+    (tmp_path / header).write_text("\n" * 1000 + (ROOT / "kernels" / header).read_text())
+    with tc.override_kernels(tmp_path), tc.simulate(races=True):
+        report = tc.profile(tc.gemm, a, a, version="naive")
+    assert any(x.file.endswith(header) and x.line > 1000 for x in report.lines)
+
+
 def test_misuse():
     with tc.simulate():
         with pytest.raises(TypeError, match="function is a str"):

@@ -113,6 +113,7 @@ struct Collective {
 
 struct AsyncCopy {
   u8* target;
+  int size;
   u8 bytes[16];
   Site site;
 };

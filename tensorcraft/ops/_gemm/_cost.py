@@ -14,9 +14,10 @@ from ._stream_k import share_out
 
 L2_BYTES_PER_CLOCK = 40  # what one SM gets while all are loading
 MEMORY_LATENCY = 900  # clocks
-# Stream-K's costs are derived and not fitted, so they lean towards whole tiles.
+# These are derived and not fitted, so they lean towards the tilings that were.
 _CLEARING_CLOCKS = 3500  # a launch
 _STREAM_K_MARGIN = 1.03
+_TRANSPOSED_MARGIN = 1.06
 
 
 class Speed(NamedTuple):
@@ -70,6 +71,7 @@ class HopperCosts:
     cluster: float = 550
     per_exchanged_byte: float = 0.19
     per_missing_row: float = 2.3  # that TMA fills with zeros
+    per_short_row: float = 17  # of under 128 bytes; from whole calls' times, and not fitted
     per_panel: float = 200
     crowded: float = 420  # a block that leaves no room for the next launch's
     start: float = 1800
@@ -113,6 +115,9 @@ def persistent_cycles(setup: Setup, problem: Problem, device: Device, stage_byte
     # The last tiles set the time if all blocks have one tile. A's rows are trimmed unless shared.
     missing = -problem.n % tiling.block_n + (-problem.m % tiling.block_m) * (tiling.cluster_n > 1)
     fill = missing * tiling.block_k * route.size / 128 * costs.per_missing_row / waves
+    if problem.k * route.spread * route.size < 128:
+        rows = min(tiling.block_m, problem.m) + min(tiling.block_n, problem.n) / tiling.cluster_m
+        fill += rows * costs.per_short_row
     limits = (
         math + costs.per_step + costs.per_turn * (tiling.warpgroups > 1 and not tiling.ping_pong),
         stage_bytes / costs.bytes_per_clock + panels * costs.per_panel + fill,
@@ -120,6 +125,8 @@ def persistent_cycles(setup: Setup, problem: Problem, device: Device, stage_byte
         costs.latency / (tiling.stages - 1),
     )
     main = steps_per_tile(tiling, route, problem) * slowest(*limits)
+
+    main *= _TRANSPOSED_MARGIN if is_transposed_by_choice(problem) else 1
 
     operations = 0 if tiling.split_k > 1 else problem.output.operations
     epilogue = costs.per_tile + area * (costs.per_element + operations * costs.per_operation)
@@ -143,6 +150,11 @@ def persistent_cycles(setup: Setup, problem: Problem, device: Device, stage_byte
         exchange = 2 * MEMORY_LATENCY + 4 * area / L2_BYTES_PER_CLOCK
         ends += _CLEARING_CLOCKS + sharing.most_shares * exchange
     return _STREAM_K_MARGIN * (work * main + (waves - 1) * between + ends)
+
+
+def is_transposed_by_choice(problem: Problem) -> bool:
+    """Whether stores go down columns, although neither side is so thin as to call for that."""
+    return min(problem.m, problem.n) >= 128 and problem.is_column_major
 
 
 def slowest(*times: float) -> float:
