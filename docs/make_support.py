@@ -60,6 +60,20 @@ and options may choose other kernels. The 4-bit and bit samples also call `pack`
 | `layer_norm`, `add_rms_norm` | `rms_norm`, `add_layer_norm` |
 | `elementwise` | `add`, `gelu`, `swiglu` and the other named operations |
 
+## Only compiled and simulated
+
+These are newer than the table's runs and the [benchmark results](performance.md). No GPU has run
+them, and `auto` chooses them by estimates that no measurement has checked.
+
+| Operation | Kernels |
+|---|---|
+| Products | `sliced_k`; `mma` with one stage or `narrow_loads`; `stream_k`; the pass that adds up a split K |
+| float32 products | float16 parts; the passes that split the operands and that keep `a.T @ a` symmetric |
+| `conv2d` | `direct_mma` and `stencil` |
+| `quantize` | all |
+| Sparse products | those for CSC and COO matrices |
+| `softmax` | the one for an axis that is not contiguous |
+
 ## Recording
 
 The cells are the [samples](adding-an-operation.md#samples) that have `in_table=True`;
