@@ -175,6 +175,7 @@ __global__ void follow(const int* steps, int count, unsigned char* bytes) {
     unsigned char own[4] = {value, value, value, value};
     if (thread == blockIdx.x * blockDim.x + threadIdx.x) {
       writes ? memcpy(bytes + start, own, width) : memcpy(own, bytes + start, width);
+      if (own[0] > count) __trap();  // or the compiler may leave the read out
     }
     if (step[4] == 1) __syncwarp();
     if (step[4] == 2) __syncthreads();
