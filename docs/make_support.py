@@ -67,8 +67,8 @@ them, and `auto` chooses them by estimates that no measurement has checked.
 
 | Operation | Kernels |
 |---|---|
-| Products | `sliced_k`; `mma` with one stage or `narrow_loads`; `stream_k`; the pass that adds up a split K |
-| float32 products | float16 parts; the passes that split the operands and that keep `a.T @ a` symmetric |
+| Products | `sliced_k`; `mma` with one stage or `narrow_loads`; `stream_k`; adding up a split K |
+| float32 products | float16 parts; splitting the operands; keeping `a.T @ a` symmetric |
 | `conv2d` | `direct_mma` and `stencil` |
 | `quantize` | all |
 | Sparse products | those for CSC and COO matrices |

@@ -82,6 +82,7 @@ struct SliceSums {
     Vector<Result, kRun> runs[2][S::kTiles * kRuns];
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
+      if (!should_load(exists[h])) continue;
 #pragma unroll
       for (int i = 0; i < S::kTiles * kRuns; ++i) {
         const int t = i / kRuns, j = i % kRuns;

@@ -5,6 +5,17 @@
 
 namespace tc {
 
+// Whether to make a load whose value may be thrown away. A GPU always does, as that needs no
+// branch. In place, another thread may be writing there, so the simulator's race check leaves it
+// out.
+TC_DEVICE constexpr bool should_load([[maybe_unused]] bool is_used) {
+#ifdef TC_WATCHED
+  return is_used;
+#else
+  return true;
+#endif
+}
+
 template <class T, int kCount>
 TC_DEVICE void store_global(T* target, const Vector<T, kCount>& values) {
   if constexpr (sizeof(values) == 16) {

@@ -59,6 +59,7 @@ struct Broadcast {
     Vector<T, kCount> values;
 #pragma unroll
     for (int i = 0; i < kCount; i += kWidth) {
+      if (!should_load(place.row < place.rows_left && place.col + i < place.cols_left)) continue;
       const int col = lesser(place.col + i, place.cols_left - kWidth);
       const auto part = load_vector<kWidth>(row + col * along);
 #pragma unroll

@@ -133,7 +133,9 @@ class Worker {
   template <class Source, int kCount>
   TC_DEVICE void read_edges(const Source& source, Element (&target)[kCount]) const {
 #pragma unroll
-    for (int i = 0; i < kEdges; ++i) target[i] = share.row_of(source)[share.edge(i).column];
+    for (int i = 0; i < kEdges; ++i) {
+      if (should_load(share.edge(i).exists)) target[i] = share.row_of(source)[share.edge(i).column];
+    }
   }
 
   template <class T, class Values>

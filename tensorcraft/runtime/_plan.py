@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from ..jit._render import KernelSpec
-from ._arch import Device
 from ._dtypes import DType
 from ._operand import Operand
 
@@ -129,16 +128,6 @@ class Program(Protocol):
 
     def run(self, pointers: Sequence[int], numbers: Sequence[Any], stream: int) -> None:
         """Launches everything. `pointers` has each buffer's address, and must not change later."""
-
-
-class Executor(Protocol):
-    device: Device
-
-    def compile(self, spec: KernelSpec) -> bool:
-        """Fills the cache, from any thread. Returns whether the compiler had to run."""
-
-    def load(self, plan: Plan, inputs: Sequence[Operand]) -> tuple[Program, list[bool]]:
-        """The program, and for each launch whether its kernel had to be compiled."""
 
 
 def pack_parameter(parameter: Any, pointers: Sequence[int], numbers: Sequence[Any]) -> bytes:

@@ -147,7 +147,7 @@ def test_an_endless_wait_is_reported(blocks, step):
 BUILT_IN = (
     *("gemm, wgmma: float16", "gemm, mma: float16", "gemm, tensor_core: float16"),
     *("attention: bfloat16", "attention, decode: bfloat16", "softmax, one huge row: bfloat16"),
-    *("spmm: float32", "quantize, blocks: bfloat16"),
+    *("spmm: float32", "quantize, blocks: bfloat16", "gemm, stream-K: bfloat16"),
 )
 
 
@@ -158,6 +158,15 @@ def test_a_built_in_kernel_has_no_race(name):
         trial = Trial(sample)
         trial.call()
         assert trial.problem() is None
+
+
+def test_ragged_edges_do_not_race_in_place():
+    a, b = np.ones((37, 40), np.float16), np.ones((40, 21), np.float16)
+    c, x = np.ones((37, 21), np.float16), np.zeros((5, 1003), np.float32)
+    with tc.simulate("sm_90", races=True):
+        tc.gemm(a, b, c, beta=2, out=c, version="mma")
+        tc.softmax(x, out=x)
+    assert (c == 42).all() and np.allclose(x, 1 / 1003)
 
 
 def test_the_page_prints_what_it_says(capsys):
