@@ -1,7 +1,7 @@
 // Adds up a tile whose K was shared among the kBlocks blocks of a cluster, with no second launch
 // and no trip through global memory. Each block finishes an equal share of the warps' rows, and
-// the other blocks' warps send their sums straight into its shared memory. The order of the
-// additions is fixed, so results repeat. It serves one tile.
+// the other blocks' warps send their sums straight into its shared memory. Every block adds them as
+// (0 + 1) + (2 + 3), so results repeat, and A^T A is symmetric. It serves one tile.
 #pragma once
 
 #include "core/ptx/cluster.cuh"
@@ -11,7 +11,7 @@ namespace tc::gemm {
 template <int kBlocks, int kWarps, int kSlabs, int kSlabSums>
 struct ClusterSum {
   static constexpr int kOwnWarps = kWarps / kBlocks, kSums = kSlabs * kSlabSums;
-  static_assert(kWarps % kBlocks == 0 && kSlabSums % 4 == 0);
+  static_assert((kBlocks == 2 || kBlocks == 4) && kWarps % kBlocks == 0 && kSlabSums % 4 == 0);
 
   Vector<u32, 4> inbox[kOwnWarps][kBlocks - 1][kSums / 4][kWarpSize];
   ptx::Mbarrier delivered;
@@ -38,13 +38,20 @@ struct ClusterSum {
       return false;
     }
     ptx::mbarrier_wait(delivered, 0);
+    const u32 pair = rank & 2;  // also the slot of this block's partner
 #pragma unroll
-    for (int sender = 0; sender < kBlocks - 1; ++sender) {
+    for (int i = 0; i < kSums; i += 4) {
+      const auto sent = [&](u32 slot) {
+        return bit_cast<Vector<Sum, 4>>(senders[slot][i / 4][lane]);
+      };
+      Sum* own = &sums[i / kSlabSums][i % kSlabSums];
+      const auto partner = sent(pair);
 #pragma unroll
-      for (int i = 0; i < kSums; i += 4) {
-        const auto four = bit_cast<Vector<Sum, 4>>(senders[sender][i / 4][lane]);
+      for (int j = 0; j < 4; ++j) own[j] += partner[j];
+      if constexpr (kBlocks == 4) {
+        const auto third = sent(1), fourth = sent(2 - pair);
 #pragma unroll
-        for (int j = 0; j < 4; ++j) sums[i / kSlabSums][i % kSlabSums + j] += four[j];
+        for (int j = 0; j < 4; ++j) own[j] += third[j] + fourth[j];
       }
     }
     return true;

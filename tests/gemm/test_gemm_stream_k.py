@@ -78,10 +78,30 @@ def test_shares_are_added_in_the_order_of_k(backend):
         assert (backend.get(tc.gemm(backend.put(a), backend.put(b), **options)) == 1).all()
 
 
-def test_a_matrix_times_its_transpose_stays_symmetric(backend):
-    a = backend.put(random((400, 520), bfloat16))
-    got = backend.get(tc.gemm(a, a.T, config=SMALL, out_dtype=np.float32))
+@pytest.mark.parametrize(
+    ("order", "config"),
+    [
+        ("C", SMALL),
+        ("F", dataclasses.replace(SMALL, block_n=24)),  # only `b` is copied
+        ("C", tc.GemmConfig(block_m=64, block_n=16, cluster_k=4)),
+    ],
+    ids=str,
+)
+def test_a_matrix_times_its_transpose_stays_symmetric(backend, order, config):
+    a = np.asarray(random((200, 520), np.float16), order=order)
+    x = backend.put(a)
+    got = backend.get(tc.gemm(x, x.T, config=config, out_dtype=np.float32))
+    assert_close(got, wide(a) @ wide(a.T), sum_slack(a, a.T))
     np.testing.assert_array_equal(got, got.T)
+
+
+def test_widened_operands_get_no_steps_past_k(backend):
+    a, b = (x >> 4 for x in operands(64, 16, 256, np.int8))
+    packed = tc.pack(backend.put(a), "int4"), tc.pack(backend.put(b), "int4", axis=0)
+    with tc.trace() as launches:
+        got = backend.get(tc.gemm(*packed, config=SMALL))
+    np.testing.assert_array_equal(got, a.astype(np.int64) @ b)
+    assert launches[-1].grid[0] == 256 // SMALL.block_k  # a block for each step
 
 
 def test_a_convolution(backend):

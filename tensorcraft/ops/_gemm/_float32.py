@@ -53,7 +53,7 @@ def add_split_product(builder: PlanBuilder, rung: Rung, setup: Setup, problem: P
         pack_side(builder, side, access, setup.route, (parts, splitting))
         for side, access, parts in zip(sides, setup.accesses, storage)
     )
-    packed = replace(problem, a=a, b=b)
+    packed = problem.with_packed(a, b)
     if lifts:
         packed = _scaled_first(packed, f"acc * {2.0 ** (-2 * LIFT_BITS)!r}")
     rung.launch(builder, setup._replace(gate=Gate(verdict, attempt, condition, tiling)), packed)
@@ -86,7 +86,7 @@ def _in_float16(
         sides.append(as_side(side, parts, k_major, spread=1))
         unscales.append(_split_float16(builder, side, sides[-1], k_major, verdict, index))
     scaled = _scaled_first(
-        replace(problem, a=sides[0], b=sides[1]),
+        problem.with_packed(*sides),
         "acc * unscale_a * unscale_b",
         unscale_a=unscales[0],
         unscale_b=unscales[1].transposed(),

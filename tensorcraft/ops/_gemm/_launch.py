@@ -1,7 +1,6 @@
 """The launches of a product whose tiling is chosen: any packing, the kernel, and any reduction."""
 
 import math
-from dataclasses import replace
 
 from ...core._builder import PlanBuilder, ceil_div, round_up
 from ...runtime import _dtypes as dt
@@ -67,4 +66,4 @@ def _multiply(builder: PlanBuilder, rung: Rung, setup: Setup, problem: Problem) 
         pack_side(builder, side, access, way) if access.packs else side
         for side, access, way in zip((problem.a, problem.b), accesses, (route, route.swapped()))
     )
-    rung.launch(builder, setup, replace(problem, a=a, b=b))
+    rung.launch(builder, setup, problem.with_packed(a, b))

@@ -78,6 +78,7 @@ class Problem:
     output: Output
     allows_tf32: bool = False
     k_per_part: int = 0  # if not 0, K is split, and the first batch axis numbers its parts
+    unpacked: "Problem | None" = None  # what it was, before any side was copied
 
     @property
     def m(self) -> int:
@@ -132,6 +133,9 @@ class Problem:
             a=self.a.with_operands(operands[b_end:a_end]),
             output=self.output.with_operands(operands[a_end:]),
         )
+
+    def with_packed(self, a: Side, b: Side) -> "Problem":
+        return replace(self, a=a, b=b, unpacked=self)
 
     def swapped(self) -> "Problem":
         """The same work as the transposed product."""

@@ -32,7 +32,8 @@ class Sharing(NamedTuple):
 
 
 def share_out(setup: Setup, problem: Problem, device: Device) -> Sharing:
-    tiling = setup.tiling
+    # A copy has another layout than its source, and its K is spread already.
+    tiling, problem = setup.tiling, problem.unpacked or problem
     count, slots = tiling.tile_count(problem), max(1, device.sm_count // tiling.cluster)
     if tiling.cluster_k > 1:  # a block serves one tile only
         return Sharing(count)
