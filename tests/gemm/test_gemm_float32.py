@@ -130,6 +130,16 @@ def test_every_element_is_accurate_for_any_spread_of_sizes(rung, seed, spans, sh
 
 
 @both_rungs
+def test_only_float16_parts_round_a_product_of_integers(rung):
+    (backend, version), (a, b) = rung, operands()
+    a[0], b[:, 0] = np.arange(len(b)) == 0, 2049
+    a[0] *= 2049
+    assert product(backend, a, b, version)[0, 0] == 2049**2 - 1
+    config = tc.GemmConfig(float16_parts=False, split_k=1, **TILE)
+    assert product(backend, a, b, version, config)[0, 0] == 2049**2
+
+
+@both_rungs
 def test_a_larger_product_keeps_tiny_elements_on_tensor_cores(rung):
     (backend, version), (a, b) = rung, operands(256, 256, 256)
     a[1], a[2, 2] = a[1] * 2.0**-100, 1e-37
