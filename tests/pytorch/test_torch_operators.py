@@ -184,3 +184,13 @@ def test_calls_with_no_operator_run_between_graphs(backend):
     matrix = tc.SparseMatrix(w.float().relu().to_sparse_csr())
     got = torch.compile(products, backend="aot_eager")(x, w, matrix)
     assert_all_near(got, products(x, w, matrix), 0)
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_csc, torch.sparse_coo], ids=str)
+def test_a_sparse_tensor_runs_between_graphs(backend, layout):
+    def product(matrix, x):
+        return tc.spmv(matrix, x * 2) + 1
+
+    w, x = random(backend, (30, 20), (20,))
+    got = torch.compile(product, backend="aot_eager")(w.relu().to_sparse(layout=layout), x)
+    assert_all_near(got, w.relu().double() @ x.double() * 2 + 1)

@@ -69,12 +69,13 @@ def _read_torch(torch: Any, a: Any) -> Storage:
         a = a.detach()
     if len(shape) != 2:
         raise ValueError(f"a has shape {shape}, but must have two axes")
+    # The values are detached, because torch.compile fails on a view whose base is sparse.
     if layout is torch.sparse_csr:
         indices = {ROW_POINTERS: a.crow_indices(), COLUMNS: a.col_indices()}
-        return Storage("csr", shape, {**indices, VALUES: a.values()})
+        return Storage("csr", shape, {**indices, VALUES: a.values().detach()})
     if layout is torch.sparse_csc:
         indices = {COLUMN_POINTERS: a.ccol_indices(), ROWS: a.row_indices()}
-        return Storage("csc", shape, {**indices, VALUES: a.values()})
+        return Storage("csc", shape, {**indices, VALUES: a.values().detach()})
     if layout is not torch.sparse_coo:
         raise TypeError(
             f"a has the layout {layout}, not sparse_csr, sparse_csc or sparse_coo; pass "
