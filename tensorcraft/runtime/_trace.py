@@ -15,7 +15,7 @@ class LaunchRecord:
 
     kernel: str
     version: str | None
-    config: Any  # with every field that applies filled in
+    config: Any  # with all that was chosen filled in
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
     shared_bytes: int

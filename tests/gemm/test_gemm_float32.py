@@ -178,7 +178,7 @@ def test_a_trace_says_that_the_gpu_decides(rung):
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 @pytest.mark.parametrize(
-    ("shape", "halves"), [((4096,) * 3, True), ((8192, 8192, 128), False), ((512,) * 3, False)]
+    ("shape", "halves"), [((4096,) * 3, True), ((8192, 8192, 128), None), ((512,) * 3, None)]
 )
 def test_only_large_products_with_a_long_k_try_float16(arch, shape, halves):
     m, n, k = shape

@@ -102,3 +102,13 @@ def test_tiles_that_fill_their_waves_are_found(m, n, k):
     rows, columns = (n, m) if config.swap_operands else (m, n)
     tiles = -(-rows // config.block_m) * -(-columns // config.block_n)
     assert m * n / (-(-tiles // 132) * 132 * config.block_m * config.block_n) > 0.95
+
+
+@pytest.mark.parametrize("version", ["mma", "wgmma"])
+def test_a_named_tile_gets_no_switch_that_it_does_not_ask_for(version):
+    a, b = blank((4096, 196, 196), np.float16), blank((4096, 196, 32), np.float16)
+    config = tc.GemmConfig(block_m=64, block_n=32, block_k=32)
+    launches = plan_of("sm_90", tc.gemm, a, b, version=version, config=config).launches
+    used = main_launch(launches).config
+    assert launches[0].kernel.name == "gemm_pack"
+    assert (used.narrow_loads, used.stream_k, used.float16_parts) == (None,) * 3

@@ -32,8 +32,8 @@ _MIRROR_THREADS = 256
 
 def add_split_product(builder: PlanBuilder, rung: Rung, setup: Setup, problem: Problem) -> None:
     tiling = setup.tiling
-    if tiling.float16_parts is None:
-        tiling = tiling._replace(float16_parts=_float16_pays(problem, builder.device))
+    if tiling.float16_parts is None and _float16_pays(problem, builder.device):
+        tiling = tiling._replace(float16_parts=True)
         setup = setup._replace(tiling=tiling)
     verdict, sides = zeros(builder, _VERDICT_WORDS), (problem.a, problem.b)
     storage = [

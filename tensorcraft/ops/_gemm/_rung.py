@@ -20,6 +20,8 @@ from ._route import Route
 _MOST_SUM_REGISTERS = 49152  # three quarters of an SM's
 MOST_STAGES = 16  # of a ring, which has barriers for each
 _RUN_TIME_FIELDS = ("group_m", "split_k", "swap_operands", "float16_parts")  # need no new kernel
+# In a config that names a tile. Stored configs lack them, and must go on meaning the same kernel.
+OFF_UNLESS_ASKED = ("narrow_loads", "stream_k")
 COMMON_FIELDS = ("block_m", "block_n", "group_m", "split_k", "swap_operands")
 
 
@@ -192,7 +194,8 @@ class Rung(abc.ABC):
         return 0
 
     def config(self, tiling: Tiling) -> GemmConfig:
-        return GemmConfig(**{name: getattr(tiling, name) for name in self.fields})
+        names = (x for x in self.fields if x not in OFF_UNLESS_ASKED or getattr(tiling, x))
+        return GemmConfig(**{name: getattr(tiling, name) for name in names})
 
     def launch(self, builder: PlanBuilder, setup: Setup, problem: Problem) -> None:
         """Adds the kernel. The operands have been swapped, split and packed as needed."""

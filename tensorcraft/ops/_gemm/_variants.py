@@ -13,7 +13,7 @@ from ._launch import add_product, cut_k
 from ._pack import packed_bytes
 from ._problem import Problem
 from ._reduce import sharing_lanes
-from ._rung import Loader, Rung, Setup, Tiling
+from ._rung import OFF_UNLESS_ASKED, Loader, Rung, Setup, Tiling
 from ._sliced_rung import SlicedK
 from ._thin import is_shallow
 from ._warp_rungs import Mma, TensorCore
@@ -136,6 +136,8 @@ def _fitting(
 
 
 def _agree(fitted: dict[str, Any], given: dict[str, Any]) -> bool:
+    if "block_m" in given or "block_n" in given:
+        given = dict.fromkeys(OFF_UNLESS_ASKED, False) | given
     return all(given.get(name, value) == value for name, value in fitted.items())
 
 
