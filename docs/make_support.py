@@ -67,7 +67,7 @@ them, and `auto` chooses them by estimates that no measurement has checked.
 
 | Operation | Kernels |
 |---|---|
-| Products | `sliced_k`; `stages=1`; `narrow_loads`; `stream_k`; the sums of `split_k` and `cluster_k` |
+| Products | `sliced_k`; `stages=1`; `narrow_loads`; `stream_k`; `split_k`; `cluster_k` |
 | float32 products | float16 parts; splitting the operands; keeping `a.T @ a` symmetric |
 | `conv2d` | `direct_mma` and `stencil` |
 | `quantize` | all |
