@@ -153,7 +153,7 @@ def _stand_in(builder: PlanBuilder, split: Tiling, problem: Problem, verdict: Ad
 def _mirror(builder: PlanBuilder, problem: Problem) -> None:
     out, per_side = problem.out, ceil_div(problem.m, 32)
     count = problem.batches * per_side * per_side
-    types = {"Element": {2: "u16", 4: "u32", 8: "u64"}[out.dtype.size]}
+    types = {"Element": out.dtype.cpp}
     kernel = task_kernel("gemm", "mirror", types, kRank=out.ndim - 2, kThreads=_MIRROR_THREADS)
     task = {
         "a": Address.of(problem.a.values),

@@ -121,10 +121,8 @@ class Product(Tunable):
         return m == 1, n == 1, 1 in (a_k, b_k)
 
     def quickest_in_bucket(self, device: Device, version: str, config: Any) -> Choice:
-        sizes = self.sizes
-        if version != "auto" or config is not None or not self._has_menu(sizes):
-            return self.quickest(device, version, config)
-        if self._is_few(self.problem.m):
+        is_on_menu = self._has_menu(self.sizes) and not self._is_few(self.problem.m)
+        if version != "auto" or config is not None or not is_on_menu:
             return self.quickest(device, version, config)
         return _menu(self.with_rows(ANY_SIZE), device).quickest(self)
 
