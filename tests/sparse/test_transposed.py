@@ -38,6 +38,7 @@ def sums_of(backend, terms, factor=1):
     with tc.trace() as launches:
         y = tc.spmv(csr.on(backend, "csc"), backend.put(np.full(width, factor, terms.dtype)))
     assert way_of(launches) == "scatter"
+    assert [x.kernel for x in launches if x.runs_if] == ["sparse_scatter_find_tops"]
     return backend.get(y)
 
 

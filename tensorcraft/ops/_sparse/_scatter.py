@@ -75,7 +75,8 @@ def plan_scatter(builder: PlanBuilder, a: Entries, x: Operand, output: Output) -
             output=stores and output.spec(1),
         )
         parameters = [scatter, output.struct()] if stores else [scatter]
-        builder.launch(kernel, blocks, reading.threads, parameters)
+        condition = "one window cannot hold every product" if step == "find_tops" else None
+        builder.launch(kernel, blocks, reading.threads, parameters, runs_if=condition)
 
 
 def _band(a: Entries) -> int:
