@@ -1,7 +1,7 @@
 // A warp's tile of sums for complex128 on the mma rung. It takes the place of MmaTile.
 //
 // Operands are read as they lie, an element to a copy. A fragment's upper 8 rows hold real parts
-// and its lower 8 the imaginary ones, so an element of A is a lane's operand just as it is loaded.
+// and its lower 8 the imaginary ones, so an element of A is half a lane's operand as it is loaded.
 // The result is a real matrix with twice the columns: real and imaginary parts in turn.
 #pragma once
 
@@ -64,18 +64,21 @@ struct ComplexTile {
     return bit_cast<double>(Vector<u32, 2>{words[0], words[1] ^ 0x80000000});
   }
 
-  // a b is a re(b) + (i a) im(b).
+  // a b is a re(b) + (i a) im(b), so an element of B is a lane's operand just as it is loaded.
   static TC_DEVICE void add(Sums& sums, const Slice& slice) {
-    using Mma = ptx::Mma<double, double>;
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       auto a = bit_cast<Complex<double>>(slice.a[i]);
       if (kSame<typename Config::A, Conjugated<double>>) a.im = negated(a.im);
+      const auto turned = kSame<typename Config::B, Conjugated<double>>
+                              ? Complex<double>{a.im, negated(a.re)}
+                              : Complex<double>{negated(a.im), a.re};
+      const double both[4] = {a.re, a.im, turned.re, turned.im};
 #pragma unroll
-      for (int j = 0; j < kCols; ++j) Mma::run(sums[i][j], {a.re, a.im}, {widen(slice.b[j]).re});
-#pragma unroll
-      for (int j = 0; j < kCols; ++j)
-        Mma::run(sums[i][j], {negated(a.im), a.re}, {widen(slice.b[j]).im});
+      for (int j = 0; j < kCols; ++j) {
+        const auto b = bit_cast<Vector<double, 2>>(slice.b[j]);
+        ptx::Mma<double, double>::run(sums[i][j], both, b.items);
+      }
     }
   }
 

@@ -301,6 +301,15 @@ def test_large_products_use_tensor_cores():
     assert ([launch.version for launch in plan.launches], plan.scratch_bytes) == (["mma"], ())
 
 
+@pytest.mark.parametrize("warp", [(32, 16), (16, 32), (64, 32)])
+def test_complex128_tiles_that_would_spill_sums_are_refused(warp):
+    """NVRTC 13.0 builds the first into a kernel that gives wrong sums on a GPU."""
+    z = blank((256, 256), np.complex128)
+    config = tc.GemmConfig(block_m=128, block_n=64, block_k=16, warp_m=warp[0], warp_n=warp[1])
+    with pytest.raises(tc.ConfigError, match="registers"):
+        plan_of("sm_90", tc.gemm, z, z, version="mma", config=config)
+
+
 def test_only_the_smaller_operand_is_expanded():
     weight, x = blank((8192, 8192), np.complex64), blank((2, 8192), np.complex64)
     assert sum(plan_of("sm_90", tc.linear, x, weight).scratch_bytes) < weight.nbytes / 50

@@ -58,6 +58,20 @@ struct Mma<double, double> {
     }
 #endif
   }
+
+  // Twice the K. As one instruction, it reads and writes the sums half as often.
+  static TC_DEVICE void run(double (&d)[4], const double (&a)[4], const double (&b)[2]) {
+#if TC_HAS_WIDE_FP64_MMA
+    asm volatile(
+        "mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
+        : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
+#else
+    run(d, {a[0], a[1]}, {b[0]});
+    run(d, {a[2], a[3]}, {b[1]});
+#endif
+  }
 };
 
 }  // namespace tc::ptx

@@ -17,6 +17,12 @@ struct Mma {
     sim::require(sim::kIsFp8<A> ? TC_HAS_FP8 : TC_HAS_MMA, "mma.sync of this type", site);
     sim::mma(kProduct, d, a, b, site);
   }
+
+  template <class Double>
+  static void run(Double (&d)[4], const double (&a)[4], const double (&b)[2], TC_SITE) {
+    run(d, {a[0], a[1]}, {b[0]}, site);
+    run(d, {a[2], a[3]}, {b[1]}, site);
+  }
 };
 
 }  // namespace tc::ptx
