@@ -83,6 +83,7 @@ _VECTORS = (
     ((8192, 1, 8192), "fp64", "tn"),
 )
 _GRAMS = (3000000, 12, "fp32"), (1000000, 64, "fp32"), (3000000, 12, "fp64"), (3000000, 3, "fp64")
+_NARROW = (300000, 20, 200), (65536, 40, 512), (60000, 64, 784), (512, 12, 200000)
 _SHALLOW = (663552, 16, 16), (1204224, 96, 16), (401408, 40, 64)
 _BATCHES = (
     ((4096, 16, 144, 16), "nn"),
@@ -105,6 +106,7 @@ GROUPS = (
             *(thin_case(*case, "matrix times vectors") for case in _VECTORS),
             *(gram_case(*case) for case in _GRAMS),
             thin_case((13, 5, 2000000), "fp32", "tn", "tall A^T B"),
+            *(thin_case(shape, "fp32", "nn", "few columns") for shape in _NARROW),
             *(thin_case(shape, "fp16", "nt", "short K") for shape in _SHALLOW),
             bias_case((200704, 24, 24), "short K"),
             *(thin_case(shape, "fp16", layout, "small batches") for shape, layout in _BATCHES),

@@ -65,6 +65,7 @@ class PlanBuilder:
         *,
         shared_bytes: int = 0,
         cluster: int = 1,
+        starts_early: bool = True,
         version: str | None = None,
         config: object = None,
         runs_if: str | None = None,
@@ -92,7 +93,14 @@ class PlanBuilder:
         kernel = _interned(kernel)
         geometry = (blocks, 1, 1), (threads, 1, 1), tuple(packed), shared_bytes, cluster
         self.launches.append(
-            Launch(kernel, *geometry, version=version, config=concrete(config), runs_if=runs_if)
+            Launch(
+                kernel,
+                *geometry,
+                starts_early=starts_early,
+                version=version,
+                config=concrete(config),
+                runs_if=runs_if,
+            )
         )
 
     def copy(self) -> "PlanBuilder":

@@ -188,6 +188,24 @@ def test_auto_slices_k_for_thin_float32_results(arch, shape, layouts):
     assert launches[0].version == "sliced_k" and len(launches) <= 2
 
 
+@hopper
+@pytest.mark.long
+@pytest.mark.parametrize(("n", "tile"), [(9, 16), (17, 32), (32, 32), (33, 48), (64, 64)])
+def test_one_float32_tile_spans_few_columns(backend, n, tile):
+    (launch,) = planned("sm_90", (100_000, n, 256), np.float32, "nn")
+    assert (launch.version, launch.config.block_n) == ("double_buffer", tile)
+    a, b = operands((131, n, 37), np.float32)
+    check_product(backend, a, b, version=launch.version, config=launch.config)
+
+
+def test_a_long_product_with_few_blocks_waits_for_the_kernel_before():
+    config = tc.GemmConfig(block_m=64, block_n=64, split_k=1)
+    for m, k, starts_early in (512, 8192, False), (512, 256, True), (8192, 8192, True):
+        a, b = blank((m, k), np.float16), blank((k, 1024), np.float16)
+        (launch,) = plan_of("sm_90", tc.gemm, a, b, version="mma", config=config).launches
+        assert launch.starts_early == starts_early
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 @pytest.mark.parametrize(
     ("shape", "layouts"),

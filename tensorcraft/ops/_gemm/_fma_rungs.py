@@ -18,6 +18,7 @@ from ._rung import COMMON_FIELDS, Access, Loader, Rung, Setup, Tiling, is_aligne
 _NATIVE = {*dt.FLOATS, *dt.FP8, dt.INT8, dt.UINT8}
 _MAX_THREAD_SUMS = 256
 _SHAPE_FIELDS = "block_m", "block_n", "block_k", "thread_m", "thread_n"
+_NARROW_SHAPES = (128, 16, 32, 4, 4), (128, 32, 16, 8, 4), (128, 48, 16, 8, 4), (128, 64, 8, 8, 8)
 
 
 class FmaRung(Rung):
@@ -133,12 +134,17 @@ class DoubleBuffer(Tiled):
         return [dict(zip(_SHAPE_FIELDS, shape)) for shape in shapes]
 
     def fitted(self, problem: Problem, route: Route) -> Sequence[dict[str, Any]]:
+        if route.sum_words > 1 or self.loader != Loader():
+            return ()
+        m, n, shapes = problem.m, problem.n, []
         # A long K is split into so many parts that blocks of two warps fill an SM, and then even
         # a small tile can give its threads the reuse of 8 x 8 sums.
-        is_tall = 32 < max(problem.m, problem.n) <= 192 and problem.k >= 2**15
-        if not is_tall or problem.is_column_major or route.sum_words > 1 or self.loader != Loader():
-            return ()
-        return [dict(zip(_SHAPE_FIELDS, (64, 64, 8, 8, 8)))]
+        if 32 < max(m, n) <= 192 and problem.k >= 2**15 and not problem.is_column_major:
+            shapes.append((64, 64, 8, 8, 8))
+        # With few columns, a tile that spans them all reads A once and wastes no products.
+        if route.a == dt.FLOAT32 and 8 < n <= 64 and m > 192:
+            shapes.append(next(shape for shape in _NARROW_SHAPES if n <= shape[1]))
+        return [dict(zip(_SHAPE_FIELDS, shape)) for shape in shapes]
 
 
 def _default_share(block: int) -> int:

@@ -19,6 +19,7 @@ from ._route import Route
 
 _MOST_SUM_REGISTERS = 49152  # three quarters of an SM's
 MOST_STAGES = 16  # of a ring, which has barriers for each
+_LONG_STEPS = 64  # along K, in one tile
 _RUN_TIME_FIELDS = ("group_m", "split_k", "swap_operands", "float16_parts")  # need no new kernel
 # In a config that names a tile. Stored configs lack them, and must go on meaning the same kernel.
 OFF_UNLESS_ASKED = ("narrow_loads", "stream_k", "max_block_n")
@@ -249,7 +250,16 @@ class Rung(abc.ABC):
             "kScaledA": problem.a.scales is not None,
             "kScaledB": problem.b.scales is not None,
         }
-        constants.setdefault("kBlocksPerSm", footprint.blocks_per_sm(builder.device))
+        resident = footprint.blocks_per_sm(builder.device)
+        constants.setdefault("kBlocksPerSm", resident)
+        # Blocks that start early pack into the SMs that the kernel before leaves first. If they are
+        # too few to fill the others as well, a long kernel loses far more than the head start.
+        may_crowd = (
+            resident > 1
+            and not gate  # such a kernel seldom has work
+            and problem.k >= _LONG_STEPS * tiling.block_k * tiling.split_k
+            and blocks < (resident - 1) * builder.device.sm_count + builder.device.sm_count // 2
+        )
         kernel = KernelSpec.of(
             "gemm.cu.j2",
             f"{self.loader.operation}_{self.version}",
@@ -270,6 +280,7 @@ class Rung(abc.ABC):
             (*leading, *([gate.verdict] if gate else []), problem_struct(problem, tiling)),
             shared_bytes=footprint.shared_bytes,
             cluster=tiling.cluster,
+            starts_early=not may_crowd,
             version=self.version,
             config=self.config((gate and gate.tiling) or tiling),
             runs_if=gate.condition if gate else None,

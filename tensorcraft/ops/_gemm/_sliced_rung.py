@@ -21,6 +21,7 @@ from ._thin import BUSY_LATENCY
 _THREADS = 256
 _LOAD_REGISTERS = 48, 72  # in `auto`'s tilings
 _SUM_REGISTERS = 64
+_LONG_ROW_BYTES = 2**15
 _MOST_ELEMENTS = 256  # of a thread's sums, and of its loads in a step
 
 
@@ -158,7 +159,10 @@ def _blocks_of(rows: int, columns: int, depth: int, problem: Problem) -> Iterato
     across, most_down = covering(problem.n, columns), covering(problem.m, rows)
     most_slices = next_power_of_two(ceil_div(problem.k, depth))
     if is_k_major(problem.a):
-        heights = [filling(across * min(most_slices, slices)) for slices in (_THREADS, 32)]
+        # A warp for each few rows shares B among more of them, but reads A in shorter runs.
+        is_long = problem.n <= 2 and problem.k * problem.a.dtype.size >= _LONG_ROW_BYTES
+        sharers = (_THREADS if problem.n == 1 else 64,) if is_long else (_THREADS, 32)
+        heights = [filling(across * min(most_slices, slices)) for slices in sharers]
     else:
         heights = [32, filling(across)]
     for down in (min(height, most_down) for height in heights):
