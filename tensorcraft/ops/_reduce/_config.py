@@ -20,14 +20,16 @@ _MOST_SHARED_BYTES = 32 * 1024
 _LINE_BYTES, _BURST_BYTES = 128, 64  # of the caches, and of a read from memory
 _LEAST_RUN_BYTES = 256  # that a block of columns reads side by side, if there are as many
 _SMALL_BYTES = 2**22  # so few are read in about one round, and only latency counts
-_COLUMN_ROUNDS = 4  # for a thread, if there are blocks enough: it has many states to merge
+# For a thread that has many states to merge, or a large one, if there are blocks enough.
+_MERGING_ROUNDS = 4
+_LIGHT_STATE_BYTES = 8
 _FULL_BLOCKS = 4  # for each SM: so many keep its memory busy
 # Results are split among blocks of about this many rounds, so that the last ones end soon after
 # the others, within these bounds on the blocks for each SM.
 _PART_ROUNDS = 16
 _LEAST_SPLIT_BLOCKS, _MOST_SPLIT_BLOCKS = 8, 32
 # What a second launch costs, in rounds of loads, which take about 0.6 microseconds each.
-_LAUNCH_ROUNDS = 5
+_LAUNCH_ROUNDS = 3
 _MOST_ROUNDS = 1024  # each adds a rounding error
 
 
@@ -68,7 +70,7 @@ def choose(walk: Walk, state_bytes: int, device: Device) -> ReduceConfig:
     if config.columns:
         config = _for_columns(walk, config, loads, most_held, wanted, state_bytes)
     else:
-        config = _with_team(walk, config, loads, 1)
+        config = _for_rows(walk, config, loads, wanted, state_bytes)
 
     # Short reductions leave room in flight for the loads of other results.
     while not config.peels and config.held < min(loads // config.unroll, most_held):
@@ -137,6 +139,16 @@ def _with_team(walk: Walk, config: ReduceConfig, unroll: int, rounds: int) -> Re
     return replace(config, team=team, unroll=_covering(ceil_div(steps, team), unroll))
 
 
+def _for_rows(
+    walk: Walk, config: ReduceConfig, loads: int, wanted: int, state_bytes: int
+) -> ReduceConfig:
+    if state_bytes > _LIGHT_STATE_BYTES:
+        longer = _with_team(walk, config, loads, _MERGING_ROUNDS)
+        if longer.blocks(walk) >= wanted:
+            return longer
+    return _with_team(walk, config, loads, 1)
+
+
 def _for_columns(
     walk: Walk, config: ReduceConfig, loads: int, most_held: int, wanted: int, state_bytes: int
 ) -> ReduceConfig:
@@ -150,7 +162,7 @@ def _for_columns(
         if 2 * held > min(loads // 2, most_held):
             break
         held *= 2
-    config, rounds = replace(config, inner=inner, held=held), _COLUMN_ROUNDS
+    config, rounds = replace(config, inner=inner, held=held), _MERGING_ROUNDS
     while True:
         config = _with_team(walk, config, loads // held, rounds)
         if config.blocks(walk) >= wanted:
