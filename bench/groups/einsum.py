@@ -45,6 +45,8 @@ class Contraction(NamedTuple):
         # Errors of both signs add up as the terms do, in their squares.
         spread = torch.einsum(self.subscripts, *(x.abs().square() for x in wide)).sqrt()
         slack = 256 * torch.finfo(torch.promote_types(dtype, torch.float32)).eps * spread
+        # Each result that passes from one step to the next is rounded to the operands' dtype.
+        slack += 2 * max(len(inputs) - 2, 0) * torch.finfo(dtype).eps * spread
         values = torch.einsum(self.subscripts, *wide)
         return Expected(as_real(values), dtype, slack[..., None] if values.is_complex() else slack)
 
