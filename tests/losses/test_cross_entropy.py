@@ -218,6 +218,18 @@ X, WEIGHT, TARGET = np.ones((4, 8), "f4"), np.ones((5, 8), "f4"), np.zeros(4, np
     ("error", "message", "misuse"),
     [
         (TypeError, "int32 or int64", lambda: tc.cross_entropy(X, X)),
+        (TypeError, "ignore_index is a", lambda: tc.cross_entropy(X, TARGET, ignore_index=None)),
+        (
+            TypeError,
+            "smoothing is a",
+            lambda: tc.cross_entropy(X, TARGET, label_smoothing=X[0, :1]),
+        ),
+        (
+            TypeError,
+            "softcap is a",
+            lambda: tc.linear_cross_entropy(X, X, TARGET, softcap=X[0, :1]),
+        ),
+        (ValueError, "softcap is 1e", lambda: tc.linear_cross_entropy(X, X, TARGET, softcap=1e39)),
         (TypeError, "logits is int64", lambda: tc.cross_entropy(TARGET[:, None], TARGET)),
         (ValueError, "without its last axis", lambda: tc.cross_entropy(X.T, TARGET)),
         (ValueError, "one class", lambda: tc.cross_entropy(X[:, :0], TARGET)),

@@ -1,5 +1,6 @@
 """Sorts an expression's operands into arrays and numbers."""
 
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,6 +31,21 @@ def as_number(value: Any, name: str) -> Number:
     if symbol_kind(value):
         return value  # type: ignore[no-any-return]
     raise TypeError(f"{name} is a {type(value).__name__}; pass a real number")
+
+
+def as_integer(value: Any, name: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} is a {type(value).__name__}; pass one integer") from None
+
+
+def as_softcap(value: Any) -> float:
+    """Both it and its reciprocal are far from float32's limits."""
+    softcap = float(as_number(value, "softcap"))
+    if not 1e-30 < softcap < 1e30:
+        raise ValueError(f"softcap is {softcap}; pass from 1e-30 to 1e30, or None for no cap")
+    return softcap
 
 
 def split_operands(

@@ -1,11 +1,11 @@
 """tc.cross_entropy, and the operation that is its gradient."""
 
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...core._builder import PlanBuilder
 from ...core._call import call
+from ...core._expression._operands import as_integer
 from ...core._op import Array, Gradient, Op, Request, Result, Saved
 from ...core._sample import samples_beside
 from ...runtime._operand import Operand
@@ -31,7 +31,8 @@ def cross_entropy(
     label_smoothing: the share of each target that is spread evenly over all classes.
     reduction: "mean", "sum", or "none" for each row's loss.
     """
-    options, numbers = (operator.index(ignore_index), reduction), smoothing_number(label_smoothing)
+    options = as_integer(ignore_index, "ignore_index"), reduction
+    numbers = smoothing_number(label_smoothing)
     inputs = {"logits": logits, "target": target}
     return call(CROSS_ENTROPY, options, inputs, (out,), numbers, stream)[0]
 

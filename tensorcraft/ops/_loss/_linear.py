@@ -4,14 +4,13 @@ Training multiplies each chunk's gradient out before the next chunk replaces it,
 makes all three products, and the backward one only scales and rounds their sums.
 """
 
-import math
-import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...core._autocast import narrowed
 from ...core._builder import PlanBuilder, ceil_div, round_up
 from ...core._call import call
+from ...core._expression._operands import as_integer, as_softcap
 from ...core._nested import add_step
 from ...core._op import Array, Autocast, Call, Gradient, Op, Request, Result, Saved, Work
 from ...core._sample import samples_beside
@@ -73,11 +72,9 @@ def linear_cross_entropy(
         inputs["bias"] = bias
     numbers = smoothing_number(label_smoothing)
     if softcap is not None:
-        if not 0 < softcap < math.inf:
-            raise ValueError(f"softcap is {softcap}; pass a positive number, or None")
-        numbers = {"cap": float(softcap), **numbers}  # first, where the product looks for it
-    chunk_rows = None if chunk_rows is None else operator.index(chunk_rows)
-    options = (operator.index(ignore_index), reduction, chunk_rows, "")
+        numbers = {"cap": as_softcap(softcap), **numbers}  # first, where the product looks for it
+    chunk_rows = None if chunk_rows is None else as_integer(chunk_rows, "chunk_rows")
+    options = (as_integer(ignore_index, "ignore_index"), reduction, chunk_rows, "")
     return call(LINEAR_CROSS_ENTROPY, options, inputs, (out,), numbers, stream)[0]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...core._builder import PlanBuilder, Struct, ceil_div, next_power_of_two
+from ...core._expression._operands import as_number
 from ...core._nested import add_step
 from ...core._op import Result
 from ...core._structs import axes
@@ -26,7 +27,7 @@ _JOBS = {FLOAT32: DType("job", "Job", 48, "packed"), FLOAT64: DType("job", "Job"
 
 
 def smoothing_number(label_smoothing: float) -> dict[str, float]:
-    if not 0 <= label_smoothing <= 1:
+    if not 0 <= as_number(label_smoothing, "label_smoothing") <= 1:
         raise ValueError(f"label_smoothing is {label_smoothing}; pass a number from 0 to 1")
     return {"smoothing": float(label_smoothing)} if label_smoothing != 0 else {}
 

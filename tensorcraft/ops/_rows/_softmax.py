@@ -1,12 +1,12 @@
 """tc.softmax and tc.log_softmax, and their gradients."""
 
 import functools
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...core._builder import PlanBuilder
 from ...core._call import NO_NUMBERS, call
+from ...core._expression._operands import as_integer
 from ...core._op import Array, AxisRoles, Gradient, Op, Request, Result, Saved
 from ...core._sample import samples_beside
 from ...runtime._operand import Operand
@@ -19,19 +19,12 @@ from ._layout import Rows
 
 def softmax(x: Any, axis: int = -1, *, out: Any = None, stream: Any = None) -> Any:
     """`exp(x) / sum(exp(x))` along `axis`, without overflow. `out` may be `x`."""
-    return call(SOFTMAX, (_as_axis(axis),), {"x": x}, (out,), NO_NUMBERS, stream)[0]
+    return call(SOFTMAX, (as_integer(axis, "axis"),), {"x": x}, (out,), NO_NUMBERS, stream)[0]
 
 
 def log_softmax(x: Any, axis: int = -1, *, out: Any = None, stream: Any = None) -> Any:
     """`x - log(sum(exp(x)))` along `axis`, without overflow. `out` may be `x`."""
-    return call(LOG_SOFTMAX, (_as_axis(axis),), {"x": x}, (out,), NO_NUMBERS, stream)[0]
-
-
-def _as_axis(axis: Any) -> int:
-    try:
-        return operator.index(axis)
-    except TypeError:
-        raise TypeError(f"axis is a {type(axis).__name__}; pass one integer") from None
+    return call(LOG_SOFTMAX, (as_integer(axis, "axis"),), {"x": x}, (out,), NO_NUMBERS, stream)[0]
 
 
 class Options(NamedTuple):
