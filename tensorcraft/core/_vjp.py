@@ -1,13 +1,17 @@
 """tc.vjp: the gradient of one operation, on arrays of any library."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ..runtime._arrays import stream_handle
 from ..runtime._dtypes import RARE, as_dtype
-from ..runtime._imports import with_imported
+from ..runtime._imports import mixed_libraries, with_imported
 from ..runtime._libraries import DLPackImporter, Importer, adapter_for, is_array
 from ..runtime._loans import Loan
 from ..runtime._settings import current_settings, using
+from ..runtime._torch_arrays import TorchLibrary
+from ._autocast import casts_for, with_casts
 from ._call import call
 from ._op import Array, Call, Saved, in_training
 
@@ -24,15 +28,18 @@ def vjp(operation: Callable[..., Any], /, *args: Any, **options: Any) -> tuple[A
     returns one gradient for each positional argument: None for a number, an integer array, and
     rope's tables. It reads the arguments and the result again, so leave them unchanged until then.
     """
-    settings = current_settings()
+    settings, args = current_settings(), _told_apart(args)
     seen: list[tuple[Call, Sequence[Array], Sequence[Array]]] = []
     names: list[str | None] = []
+    uncast: dict[str, Any] = {}  # the dtypes that inputs had before autocast
 
     def run(whole: Call) -> Sequence[Array]:
         if seen:
             raise ValueError("tc.vjp takes one operation, and this function calls several")
         names.extend(_differentiable(whole, args, options))
-        trained = in_training(whole, [name for name in names if name])
+        cast = _autocast(whole)
+        uncast.update({n: x.dtype for n, x in whole.inputs.items() if cast.inputs[n] is not x})
+        trained = in_training(cast, [name for name in names if name])
         with using(settings):
             results = call(*trained)
         seen.append((trained, results, results[: len(whole.outs)]))
@@ -46,10 +53,35 @@ def vjp(operation: Callable[..., Any], /, *args: Any, **options: Any) -> tuple[A
 
     def pullback(grad: Any, *, stream: Any = None) -> tuple[Array | None, ...]:
         with using(settings):
-            found = _backward(*seen[0], [name for name in names if name], grad, stream)
+            found = _backward(*seen[0], [name for name in names if name], uncast, grad, stream)
         return tuple(name and found[name] for name in names)
 
     return result, pullback
+
+
+def _told_apart(args: Sequence[Any]) -> tuple[Any, ...]:
+    """Inputs are matched to arguments by identity, so an array that comes again becomes a view."""
+    return tuple(
+        x.reshape(x.shape)
+        if is_array(x) and hasattr(x, "reshape") and any(x is y for y in args[:place])
+        else x
+        for place, x in enumerate(args)
+    )
+
+
+def _autocast(whole: Call) -> Call:
+    """With PyTorch's casts made here, so that the gradient sees the arrays that the kernels saw."""
+    arrays, simulated = [*whole.inputs.values()], current_settings().simulated is not None
+    library = adapter_for(arrays[0], "an input", simulated)
+    if not isinstance(library, TorchLibrary) or not library.are_tensors(arrays):
+        return whole
+    if (casts := casts_for(library.torch, whole)) is None:
+        return whole
+    with contextlib.ExitStack() as stack:
+        if whole.stream is not None and arrays[0].is_cuda:
+            handle = stream_handle(whole.stream)
+            stack.enter_context(library.on_stream(handle, arrays[0].get_device()))
+        return with_casts(library.torch, whole, casts)
 
 
 def _differentiable(
@@ -97,6 +129,7 @@ def _backward(
     results: Sequence[Array],
     returned: Sequence[Array],
     needs: list[str],
+    uncast: Mapping[str, Any],
     grad: Any,
     stream: Any,
 ) -> Mapping[str, Array]:
@@ -135,10 +168,14 @@ def _backward(
         first = next(iter(inputs.values()))
         with adapter_for(first, "an input", simulated).computing(first, stream):  # type: ignore[union-attr]
             found = gradient.backward(saved, seeds)
-        return [found[name] for name in needs]
+            return [found[x].to(uncast[x]) if x in uncast else found[x] for x in needs]
 
     foreign = {name: arrays[name] for name, x in adapters.items() if isinstance(x, Importer)}
     if not foreign:
+        library: Any = next(iter(adapters.values()))
+        for name, x in arrays.items():  # a sum's gradient is passed on, and no call would see it
+            if not isinstance(x, library.array_type):
+                raise mixed_libraries(library, x, name, current_settings())
         return dict(zip(needs, run({}, None, stream)))
     importer: Any = adapters[next(iter(foreign))]
     return dict(zip(needs, with_imported(importer, run, foreign, [None] * len(needs), stream)))

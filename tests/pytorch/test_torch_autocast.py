@@ -54,6 +54,21 @@ def test_casts(backend, name):
             assert_all_near(got, want, 2e-2)
 
 
+@pytest.mark.parametrize("name", ["linear_cross_entropy", "gated_linear", "attention"])
+def test_vjp_gives_what_backward_gives(backend, name):
+    """The float16 loss scales its sums up, and its gradient must know to scale them back."""
+    device, operation = device_of(backend), getattr(tc, name)
+    shapes = {"attention": HEADS, "gated_linear": [(5, 8), (16, 8), (16, 8)]}
+    inputs = leaves(backend, *shapes.get(name, [(5, 8), (16, 8)]))
+    target = [] if name in shapes else [torch.arange(5, device=device)]
+    with torch.autocast(device, F16):
+        y, pullback = tc.vjp(operation, *(x.detach() for x in inputs), *target)
+        want = torch.autograd.grad(operation(*inputs, *target).sum(), inputs)
+    got = pullback(torch.ones_like(y))[: len(inputs)]
+    assert [x.dtype for x in got] == [F32] * len(inputs)
+    assert_all_near(got, want, 1e-3)
+
+
 @pytest.mark.parametrize("name", ["attention", "conv2d"])
 def test_a_shortcut_holds_for_one_dtype_of_autocast(backend, name):
     ours, theirs, shapes, _ = CASES[name]

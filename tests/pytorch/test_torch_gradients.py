@@ -137,3 +137,9 @@ def test_a_second_derivative_raises(backend):
     (slope,) = torch.autograd.grad(tc.tanh(x), x, torch.ones_like(x), create_graph=True)
     with pytest.raises(RuntimeError, match="gradients of gradients"):
         slope.sum().backward()
+
+
+def test_vjp_refuses_a_grad_of_another_library(backend):
+    x, y = (x.detach() for x in leaves(backend, (5, 7), (5, 7)))
+    with pytest.raises(TypeError, match="one library"):
+        tc.vjp(tc.add, x, y)[1](x.cpu().numpy())

@@ -80,6 +80,20 @@ def test_one_array_in_two_places_has_two_gradients(backend):
     np.testing.assert_allclose(gate, host * sigmoid * (1 + host * (1 - sigmoid)), atol=1e-12)
 
 
+def test_one_array_in_two_places_keeps_the_order_of_the_arguments(backend):
+    x = backend.put(np.ones((33, 272)))
+    _, pullback = tc.vjp(lambda b, a: tc.elementwise("2 * a + b", a=a, b=b), x, x)
+    db, da = map(backend.get, pullback(x))
+    assert (db == 1).all() and (da == 2).all()
+
+
+def test_a_wider_grad_gives_a_gradient_of_the_arguments_dtype(backend):
+    grad, tables = random((1, 2, 5, 16), np.float64), np.ones((5, 8), np.float32)
+    x, cos, sin = map(backend.put, (grad.astype(np.float32), tables, 0 * tables))
+    dx = backend.get(tc.vjp(tc.rope, x, cos, sin)[1](backend.put(grad))[0])
+    np.testing.assert_array_equal(dx, grad.astype(np.float32), strict=True)
+
+
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [

@@ -14,6 +14,7 @@ from ...jit._render import KernelSpec
 from ...runtime._dtypes import FLOATS, INT32, INT64, names
 from ...runtime._operand import ALIGNMENT, Operand
 from ...runtime._plan import Address
+from ._evaluate import converted
 
 _THREADS = 128  # H100, 4x32x4096x128 bf16: 0.99 of a copy, and 0.97 with 256
 _TABLES = "cos", "sin", "positions"
@@ -135,7 +136,7 @@ def _check(x: Operand, cos: Operand, sin: Operand) -> None:
 
 def _backward(saved: Saved, grads: Sequence[Array]) -> Mapping[str, Array]:
     """The gradient is turned back by the same angles."""
-    inputs = {"x": grads[0]} | {
+    inputs = {"x": converted(grads[0], saved.dtypes["x"])} | {
         name: saved.arrays[name] for name in _TABLES if name in saved.shapes
     }
     interleaved, turns_back = saved.options
