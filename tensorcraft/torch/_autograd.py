@@ -14,9 +14,16 @@ from ..runtime._torch_arrays import TorchLibrary
 from ._tape import Tape, record
 
 _library = TorchLibrary(torch)
-# Autograd is recording a gradient's own calls. Most programs never differentiate those, so the
-# ones that have no gradient are let through, and raise only if one does.
-is_in_gradient = contextvars.ContextVar("tensorcraft_is_in_gradient", default=False)
+# The operation whose gradient's own calls autograd is recording. Most programs never differentiate
+# those, so the ones that have no gradient are let through, and raise only if one does.
+in_gradient_of = contextvars.ContextVar("tensorcraft_in_gradient_of", default="")
+
+
+def _no_second_derivative(name: str) -> RuntimeError:
+    return RuntimeError(
+        f"{name} has no second derivative here: TensorCraft does not compute these gradients of "
+        "gradients; use PyTorch's own operation in its place"
+    )
 
 
 def lacking_gradient(whole: Call) -> str | None:
@@ -40,7 +47,7 @@ class Node:
         self._shapes = {name: x.shape for name, x in inputs.items()}
         self._dtypes = {name: x.dtype for name, x in inputs.items()}
         self._settings = current_settings()
-        self._gradient = op.gradient
+        self._gradient, self._origin = op.gradient, in_gradient_of.get()
         self._kept: dict[str, int] = {}  # by name, the place among the inputs and then the results
         if op.gradient is None or not set(op.gradient.inputs(whole)).issuperset(needs):
             self._gradient = None
@@ -76,16 +83,18 @@ class Node:
         if self._has_private_results:
             grads, others = grads[:1], grads[1:]
             if any(x is not None for x in others):  # only a gradient's own gradient reaches them
-                gradient = None
-            elif grads[0] is None:
+                raise _no_second_derivative(self._op.name)
+            if grads[0] is None:
                 return [None] * len(self._names)
         arrays, numbers = (*ctx.saved_tensors, *grads), ctx.numbers
         if gradient and self._tape and (found := self._tape.replay(arrays, numbers)):
             return found
         if gradient is None:
+            if self._origin:
+                raise _no_second_derivative(self._origin)
             raise RuntimeError(
-                "this TensorCraft call has no gradient; if you did not make it yourself, it is "
-                "part of a gradient, and TensorCraft does not compute gradients of gradients"
+                f"this call of {self._op.name} has no gradient; if you did not make it yourself, "
+                "it is part of a gradient, and TensorCraft does not compute gradients of gradients"
             )
         options, kept = self._op.options._make(self._options), dict(zip(self._kept, arrays))
         saved = Saved(options, numbers, kept, self._shapes, self._dtypes, self._needs)
@@ -100,7 +109,7 @@ class Node:
             if not is_plain:
                 # The casts have been made, and a gradient's float32 sums must stay float32.
                 stack.enter_context(torch.autocast(grads[0].device.type, enabled=False))
-                stack.callback(is_in_gradient.reset, is_in_gradient.set(True))
+                stack.callback(in_gradient_of.reset, in_gradient_of.set(self._op.name))
             self._runs += is_plain
             if is_plain and self._runs == 2:
                 found, self._tape = record(_library, compute, arrays, numbers)

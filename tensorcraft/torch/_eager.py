@@ -11,7 +11,7 @@ from ..core._call import call
 from ..core._op import Call, in_training
 from ..runtime._settings import current_settings
 from ..runtime._torch_arrays import TorchLibrary, no_gradient
-from ._autograd import Node, is_in_gradient, lacking_gradient
+from ._autograd import Node, in_gradient_of, lacking_gradient
 from ._transforms import no_tangent, transformed
 from ._version import IS_RECENT, require_recent
 
@@ -24,7 +24,7 @@ def route(whole: Call, arrays: Sequence[Any], hint: Hashable) -> Sequence[Any]:
         require_recent()
     needs_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in arrays)
     name = lacking_gradient(whole) if needs_gradient else None
-    if name and not is_in_gradient.get():
+    if name and not in_gradient_of.get():
         raise no_gradient(name)
     if needs_gradient and name is None:
         whole = in_training(whole, [name for name, x in whole.inputs.items() if x.requires_grad])

@@ -75,7 +75,7 @@ def test_compiled(backend):
 def test_a_second_derivative_raises(backend):
     x, gate, up = operands(backend, (3, 45), 104, 72)
     (dx,) = torch.autograd.grad(tc.gated_linear(x, gate, up).sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="gradients of gradients"):
+    with pytest.raises(RuntimeError, match=r"gated_linear .* gradients of gradients"):
         torch.autograd.grad(dx.sum(), x)
 
 
