@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from ..core._autocast import target_dtype
 from ..ops._conv._api import conv2d
 from ..ops._gemm._api import linear
 from ..ops._rows._norms import layer_norm, rms_norm
@@ -12,6 +13,9 @@ from ._version import require_recent
 
 class Linear(torch.nn.Linear):  # type: ignore[misc]
     """`torch.nn.Linear`, with one of `tc.linear`'s activations fused in if you name it."""
+
+    # `tc.linear` lets two float16 or two bfloat16 operands be. A patched layer casts as it did.
+    _always_autocasts = False
 
     def __init__(
         self,
@@ -27,6 +31,10 @@ class Linear(torch.nn.Linear):  # type: ignore[misc]
         self.activation = activation
 
     def forward(self, input: Any) -> Any:
+        if self._always_autocasts and input.dtype in (torch.float16, torch.bfloat16):
+            target = target_dtype(torch, input.device.type)
+            if target is not None and target != input.dtype:
+                input = input.to(target)
         return linear(input, self.weight, self.bias, activation=self.activation)
 
     def extra_repr(self) -> str:
@@ -93,4 +101,10 @@ def _as_rows(shape: tuple[int, ...], x: Any, *terms: Any) -> list[Any]:
     """The tensors with the normalized axes as one."""
     if x.shape[-len(shape) :] != shape:
         raise ValueError(f"the input has shape {tuple(x.shape)}, but must end in {shape}")
-    return [None if t is None else t.flatten(-len(shape)) for t in (x, *terms)]
+    given = (x, *(None if t is None else as_norm_term(t, x) for t in terms))
+    return [None if t is None else t.flatten(-len(shape)) for t in given]
+
+
+def as_norm_term(term: Any, x: Any) -> Any:
+    """Under autocast, a 16-bit weight can meet an input of another dtype. A norm takes float32."""
+    return term.float() if term.dtype != x.dtype and term.dtype.itemsize == 2 else term

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from . import _modules
-from ._patch_layers import has_plain_parameters
+from ._patch_layers import has_plain_parameters, is_from
 from ._patch_transformers import Role, obstacle, original, role_of, subclass, use_our_attention
 from ._version import require_recent
 
@@ -58,7 +58,8 @@ def patch(model: Any, *, loss: bool = True) -> PatchReport:
         if role is Role.LOSS and not loss:
             why, module.__class__ = "loss=False", original(kind)
         if why:
-            if role or isinstance(module, tuple(_PLAIN)) or [*module.parameters(recurse=False)]:
+            is_related = any(base in _PLAIN or role_of(base) for base in kind.__mro__)
+            if is_related or [*module.parameters(recurse=False)]:
                 report.left[name] = f"{kind.__name__}: {why}"
             continue
         if role is Role.ATTENTION:
@@ -68,7 +69,7 @@ def patch(model: Any, *, loss: bool = True) -> PatchReport:
         else:
             module.__class__ = _PLAIN[kind]
             if kind is torch.nn.Linear:
-                module.activation = None
+                module.activation, module._always_autocasts = None, True
         report.replaced[name] = f"{kind.__name__}: {role.value if role else 'its own kernel'}"
     return report
 
@@ -78,6 +79,9 @@ def _obstacle(name: str, module: Any, role: Role | None, model: Any) -> str | No
         return "not a class that patch knows"
     if "forward" in vars(module):
         return "its forward has been replaced"
+    kind = original(type(module))
+    if not is_from(kind.forward, kind.__module__):
+        return "its class's forward has been replaced"
     if not has_plain_parameters(module):
         return "its parameters are of a tensor subclass"
     if _ADAPTERS.intersection(name.split(".")):

@@ -11,7 +11,7 @@ from ..ops._gated._op import gated_linear
 from ..ops._loss._cross_entropy import cross_entropy
 from ..ops._loss._linear import linear_cross_entropy
 from ..ops._rows._norms import rms_norm
-from ._modules import Linear
+from ._modules import Linear, as_norm_term
 
 # By the name of the class, in PyTorch or in transformers.
 _ACTIVATIONS = {
@@ -23,19 +23,40 @@ _ACTIVATIONS = {
     "ReLU": "relu",
 }
 _ACTIVATION_MODULES = ("torch.nn.modules.activation", "transformers.activations")
+_DECORATORS = (
+    "torch.",
+    "transformers.",
+    "kernels.",
+)  # the packages of those that transformers uses
 
 
 def has_plain_parameters(module: Any) -> bool:
     return all(type(x) in (torch.nn.Parameter, torch.Tensor) for x in module.parameters(False))
 
 
+def is_from(function: Any, module: str) -> bool:
+    """Whether that module defined it, and no user has wrapped it.
+
+    `functools.wraps` copies a function's `__module__`, but not its globals.
+    """
+    home = getattr(function, "__globals__", {}).get("__name__", type(function).__module__)
+    if inner := getattr(function, "__wrapped__", None):
+        return home.startswith(_DECORATORS) and is_from(inner, module)
+    return bool(home == module)
+
+
 def may_be_bypassed(module: Any) -> bool:
     """Whether nothing would notice if it were not called. Hooks may come at any time."""
+    everywhere = torch.nn.modules.module
     return not (
         module._forward_hooks
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
+        or everywhere._global_forward_hooks
+        or everywhere._global_forward_pre_hooks
+        or everywhere._global_backward_hooks
+        or everywhere._global_backward_pre_hooks
         or "forward" in module.__dict__
     )
 
@@ -63,7 +84,8 @@ def gated_mlp(self: Any, x: Any) -> Any:
 
 
 def llama_norm(self: Any, hidden_states: Any) -> Any:
-    result = rms_norm(hidden_states, self.weight, eps=self.variance_epsilon)
+    weight = as_norm_term(self.weight, hidden_states)
+    result = rms_norm(hidden_states, weight, eps=self.variance_epsilon)
     return result.to(torch.promote_types(hidden_states.dtype, self.weight.dtype))
 
 
@@ -79,8 +101,21 @@ def rotate(q: Any, k: Any, cos: Any, sin: Any) -> tuple[Any, Any]:
     return rope(q, cos, sin, positions=rows), rope(k, cos, sin, positions=rows)
 
 
-def causal_loss(logits: Any, labels: Any, vocab_size: int, **options: Any) -> Any:
+def causal_loss(
+    logits: Any,
+    labels: Any,
+    vocab_size: int,
+    num_items_in_batch: Any = None,
+    ignore_index: int = -100,
+    shift_labels: Any = None,
+    **_: Any,
+) -> Any:
     """transformers' ForCausalLMLoss."""
+    options = {
+        "num_items_in_batch": num_items_in_batch,
+        "ignore_index": ignore_index,
+        "shift_labels": shift_labels,
+    }
     target, rules = _next_tokens(labels, logits, options)
     return _per_item(cross_entropy(logits, target, **rules), options)
 

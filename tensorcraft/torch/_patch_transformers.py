@@ -8,13 +8,22 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _patch_layers as layers
-from ._transformers import register_with_transformers
+from ._transformers import register_with_transformers, transformers_attention
+from ._transformers_masks import make_mask
 
-_FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3", "Gemma", "Gemma2", "Gemma3")
+_FAMILIES = (
+    *("Llama", "Mistral", "Ministral", "Ministral3"),
+    *("Qwen2", "Qwen3", "Gemma", "Gemma2", "Gemma3"),
+)
 _MODULES = {f"transformers.models.{x.lower()}.modeling_{x.lower()}": x for x in _FAMILIES}
 _ROPE = "apply_rotary_pos_emb"
 _MAX_HEAD_SIZE = 256
-_USUAL_ATTENTION = ("eager", "sdpa", "tensorcraft")
+# A layer that is called with no mask is causal under "sdpa" and not under "eager", and stays so.
+_LIKE_SDPA = "tensorcraft_sdpa"
+_OUR_ATTENTION = {
+    **dict.fromkeys(("eager", "tensorcraft"), "tensorcraft"),
+    **dict.fromkeys(("sdpa", _LIKE_SDPA), _LIKE_SDPA),
+}
 
 
 class Role(enum.Enum):
@@ -49,24 +58,33 @@ def role_of(kind: type) -> Role | None:
 def obstacle(role: Role, module: Any, model: Any) -> str | None:
     kind = original(type(module))
     forward = inspect.unwrap(kind.forward)
-    if forward.__globals__["__name__"] != kind.__module__:
-        return "its class's forward has been replaced"
     if role is Role.ATTENTION:
         return _attention_obstacle(module)
     if role is Role.ROPE:
         tables = [x for name, x in model.named_modules() if name.split(".")[-1] == "rotary_emb"]
-        are_known = tables and all(_suffix(type(x)) == "RotaryEmbedding" for x in tables)
+        are_known = tables and all(map(_makes_usual_tables, tables))
         if not are_known or _ROPE not in forward.__code__.co_names:
             return "its rotary embedding is not the usual one"
-        if forward.__globals__[_ROPE].__module__ != kind.__module__:
+        if not layers.is_from(forward.__globals__[_ROPE], kind.__module__):
             return f"{_ROPE} has been replaced"
     if role is Role.MLP and layers.activation_of(module.act_fn) is None:
         return f"its activation is {type(module.act_fn).__name__}"
     return None
 
 
+def _makes_usual_tables(module: Any) -> bool:
+    """`rotate` reads half of each, and gives them no gradient."""
+    kind = type(module)
+    return (
+        _suffix(kind) == "RotaryEmbedding"
+        and layers.is_from(kind.forward, kind.__module__)
+        and layers.may_be_bypassed(module)
+        and not [*module.parameters()]
+    )
+
+
 def _attention_obstacle(model: Any) -> str | None:
-    if (name := model.config._attn_implementation) not in _USUAL_ATTENTION:
+    if (name := model.config._attn_implementation) not in _OUR_ATTENTION:
         return f"its attention was set to {name!r}"
     for layer in model.layers:
         attention = getattr(layer, "self_attn", None)
@@ -78,8 +96,16 @@ def _attention_obstacle(model: Any) -> str | None:
 
 
 def use_our_attention(config: Any) -> None:
+    _register()
+    config._attn_implementation = _OUR_ATTENTION[config._attn_implementation]
+
+
+def _register() -> None:
+    from transformers import AttentionInterface, AttentionMaskInterface
+
     register_with_transformers()
-    config._attn_implementation = "tensorcraft"
+    AttentionInterface.register(_LIKE_SDPA, transformers_attention)
+    AttentionMaskInterface.register(_LIKE_SDPA, make_mask)
 
 
 def original(kind: Any) -> Any:
@@ -110,7 +136,7 @@ def _reduce(self: Any, _: int) -> tuple[Any, ...]:
 
 
 def _new_patched(kind: type) -> Any:
-    register_with_transformers()
+    _register()
     return object.__new__(subclass(kind))
 
 

@@ -25,6 +25,8 @@ CAPS = {"final_logit_softcapping": 2.0, "query_pre_attn_scalar": 20, "sliding_wi
 FAMILIES = {
     "llama": {},
     "mistral": {"sliding_window": 5},
+    "ministral": {"sliding_window": 5},
+    "ministral3": {},
     "qwen2": {},
     "qwen3": {"tie_word_embeddings": True},
     "gemma": {},

@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import functools
 import io
 import os
 
@@ -76,11 +77,54 @@ def test_hooks_and_a_loss_that_come_later_still_run(device):
     assert_same_step(ours, theirs, batch_of(device))
 
 
+def test_a_hook_on_all_modules_still_runs(device):
+    def double(module, _, y):
+        return 2 * y if isinstance(module, nn.Linear) else y
+
+    with nn.modules.module.register_module_forward_hook(double):
+        assert_same_step(*pair_of("llama", device), batch_of(device))
+
+
+def test_the_loss_function_takes_its_arguments_by_position(device):
+    logits, labels = torch.randn(2, 9, 96, device=device), batch_of(device)["input_ids"]
+    arguments = logits, labels, 96, 40, int(labels[0, 3]), labels.flip(1)
+    assert_near(*(x.loss_function(*arguments) for x in pair_of("llama", device)), 1e-5)
+
+
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+def test_a_layer_with_no_mask_is_as_causal_as_it_was(device, attention):
+    """As a stage of a pipeline, or layerwise distillation, calls it."""
+    ours, theirs = pair_of("llama", device, attn_implementation=attention)
+    patch(ours)  # a second time
+    x, positions = torch.randn(2, 9, 32, device=device), torch.arange(9, device=device)[None]
+    tables = theirs.model.rotary_emb(x, positions)
+    assert_near(*(m.model.layers[0](x, position_embeddings=tables) for m in (ours, theirs)), 1e-4)
+    assert_same_step(ours, theirs, batch_of(device))
+    assert_same_step(ours, theirs, batch_of(device) | {"is_causal": False})
+
+
+def test_packed_rows(device):
+    positions = torch.tensor([[0, 1, 2, 3, 0, 1, 2, 0, 1], [0, 1, 0, 1, 2, 3, 4, 5, 6]])
+    batch = batch_of(device) | {"position_ids": positions.to(device), "use_cache": False}
+    assert_same_step(*pair_of("llama", device, attn_implementation="sdpa"), batch)
+
+
 @pytest.mark.parametrize("is_reentrant", [False, True])
 def test_checkpointing(device, is_reentrant):
     ours, theirs = pair_of("llama", device)
     ours.gradient_checkpointing_enable({"use_reentrant": is_reentrant})
     assert_same_step(ours, theirs, batch_of(device))
+
+
+def test_checkpointing_drops_the_same_weights_again(device):
+    (model, _), steps = pair_of("llama", device, attention_dropout=0.3), []
+    for seed in 2, 1, 1:
+        if len(steps) == 2:
+            model.gradient_checkpointing_enable({"use_reentrant": False})
+        torch.manual_seed(seed)
+        steps.append(step(model, batch_of(device)))
+    assert steps[0][0] != steps[1][0]
+    torch.testing.assert_close(steps[2], steps[1])
 
 
 @pytest.mark.parametrize("is_patched_first", [False, True])
@@ -117,6 +161,24 @@ def test_autocast_errs_no_more_than_twice_as_much(device):
     assert errors(ours).mean() <= 2 * errors(theirs).mean()
 
 
+def test_autocast_to_the_other_16_bit_dtype(device):
+    """The residual stream becomes float32, and meets the norms' bfloat16 weights."""
+    ours, theirs = (x.bfloat16().eval() for x in pair_of("qwen3", device))
+    with torch.autocast(device, torch.float16):
+        got, want = (model(**batch_of(device)).logits for model in (ours, theirs))
+    assert got.dtype == want.dtype == torch.float16
+    assert_near(got, want, 3e-2)
+
+
+def test_a_float16_layer_does_not_overflow_under_bfloat16_autocast(device):
+    model = nn.Sequential(nn.Linear(8, 8, bias=False), nn.RMSNorm(8)).to(device, torch.float16)
+    nn.init.constant_(model[0].weight, 256)
+    patch(model)
+    with torch.autocast(device, torch.bfloat16):
+        y = model(model[0].weight)
+    torch.testing.assert_close(y, torch.ones(8, 8, dtype=torch.bfloat16, device=device))
+
+
 def test_generate(device):
     prompt = batch_of(device)["input_ids"]
     options = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}
@@ -126,7 +188,7 @@ def test_generate(device):
 
 
 def test_compiled(device):
-    ours, theirs = pair_of("llama", device)
+    ours, theirs = pair_of("llama", device, attn_implementation="sdpa")
     torch.compiler.reset()
     compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
     with tc.trace() as launches:
@@ -157,6 +219,33 @@ def test_what_is_not_known_exactly_is_left_alone(device):
     names = {"lm_head", "model.norm", "model.layers.0.mlp", "model.layers.0.self_attn"}
     assert left.keys() == names | {"model.embed_tokens"}
     assert_same_step(ours, theirs, batch_of(device))
+
+
+@pytest.mark.parametrize("owner", ["model.norm", "model.layers.0.mlp", "model.rotary_emb", ""])
+def test_a_class_whose_forward_a_user_has_wrapped_is_left_alone(device, monkeypatch, owner):
+    ours = model_of("llama", device)
+    kind = type(ours.get_submodule(owner))
+    inner = kind.forward
+    monkeypatch.setattr(kind, "forward", functools.wraps(inner)(lambda *x, **y: inner(*x, **y)))
+    assert owner.replace("rotary_emb", "layers.0.self_attn") in patch(ours).left
+
+
+@pytest.mark.parametrize("change", ["hook", "parameter"])
+def test_rotary_tables_that_a_user_has_changed_stay_on_pytorch(device, change):
+    ours, theirs = (model_of("llama", device) for _ in range(2))
+    for tables in ours.model.rotary_emb, theirs.model.rotary_emb:
+        if change == "hook":
+            tables.register_forward_hook(lambda _, __, y: (y[0].cumsum(-1) / 8, y[1]))
+        else:
+            tables.inv_freq = nn.Parameter(tables.inv_freq.clone())
+    assert "model.layers.0.self_attn" in patch(ours).left
+    assert_near(ours(**batch_of(device)).loss, theirs(**batch_of(device)).loss, 1e-5)
+
+
+def test_the_report_names_a_subclass_that_has_no_parameters_of_its_own(device):
+    model = model_of("llama", device)
+    model.__class__ = type("Own", (type(model),), {})
+    assert patch(model).left[""] == "Own: not a class that patch knows"
 
 
 def test_plain_layers_anywhere(device):
