@@ -29,8 +29,10 @@ struct PrunedTmaLoader : TmaLoader<Config> {
   }
 };
 
-template <class Config, int kSlabs>
-struct PrunedProducts {
+template <class Config, int kSlabs, class T>
+struct OwnProducts<Config, kSlabs, Pruned<T>> {
+  static constexpr bool kExist = true, kNeedWait = true;
+
   // One word for each block of A. The instructions read them until they are waited for.
   u32 positions[kSlabs * ceil_div(Config::kBlockK, 64)];
 

@@ -27,6 +27,13 @@ struct TmaStage {
   TileB b[Config::kParts];
 };
 
+// An A that wgmma cannot simply read from a stage specializes this, with a `multiply` for one step.
+template <class Config, int kSlabs, class A = typename Config::A>
+struct OwnProducts {
+  static constexpr bool kExist = false;
+  static constexpr bool kNeedWait = false;  // a step must be complete before the next one starts
+};
+
 // Calls visit(offset in the tile, x, y) for the box from `line` in each panel of the tile at
 // (outer, k).
 template <class Tile, class Visit>

@@ -118,16 +118,16 @@ struct Wgmma {
   template <int kWidth>
   static TC_DEVICE void sum_tile(Sums& sums, Shared& shared, Shape shape, Position& position,
                                  int steps, u32 row, TileWriter& writer, u32 next_turn) {
-    constexpr bool kPruned = kIsPruned<typename Config::A>;  // its positions need the wait too
-    constexpr bool kTakesTurns = kSharers > 1 || kPruned;
-    PrunedProducts<Config, kSlabs> pruned;
+    using Own = OwnProducts<Config, kSlabs>;
+    constexpr bool kTakesTurns = Own::kExist ? Own::kNeedWait : kSharers > 1;
+    [[maybe_unused]] Own own;
     u32 previous = 0;
     int step = 0;
     do {
       shared.ring.await(position);
       const Stage& stage = shared.stage(shape, position);
-      if constexpr (kPruned) {
-        pruned.multiply(sums, stage, row, step > 0);
+      if constexpr (Own::kExist) {
+        own.multiply(sums, stage, row, step > 0);
       } else {
         ptx::wgmma_fence();
 #pragma unroll
