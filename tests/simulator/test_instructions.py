@@ -43,6 +43,16 @@ def random_bytes(rng, shape):
 
 
 @probe()
+def quantized(rng):
+    words = rng.integers(0, 2**31, (3, 32), np.int32)
+    halves = words[0].view(np.int16).reshape(32, 2)
+    pairs = [halves[:, [0, 0]], halves[:, [1, 1]], halves.reshape(8, 8).T]
+    want = [words[0] & words[1] ^ words[2], *(x.flatten().view(np.int32) for x in pairs)]
+    call = Call(kernel("probes/quantized"), [words], [np.zeros((4, 32), np.int32)])
+    return call, [np.stack(want)]
+
+
+@probe()
 def messages(rng):
     x = rng.integers(0, 2**31, (2, 4, 4), np.int32)  # clusters, ranks, words
     want = x[:, None] + np.arange(4, dtype=np.int32)[:, None, None] & 0x7FFFFFFF
