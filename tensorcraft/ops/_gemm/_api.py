@@ -11,12 +11,15 @@ from ...runtime._plan import Number
 from .._epilogue import Epilogue
 from .._pruned._matrix import PrunedMatrix
 from .._pruned._op import PRUNED_GEMM, split_pruned
+from .._quantized._op import QUANTIZED_LINEAR, split_quantized
+from .._quantized._weight import QuantizedWeight
 from .._scaling import add_scaling
 from ._config import GemmConfig, GemmVersion
 from ._op import GEMM
 from ._packed import Packed, packing_of
 
-_COMPRESSED = (Packed, PrunedMatrix)  # PyTorch 2.6's compiler cannot trace a frozenset
+# PyTorch 2.6's compiler cannot trace a frozenset.
+_COMPRESSED = (Packed, PrunedMatrix, QuantizedWeight)
 
 
 def _product(form: str) -> Callable[..., Any]:
@@ -47,7 +50,7 @@ def _product(form: str) -> Callable[..., Any]:
 
         Leading axes are batches, and broadcast; `c` and `bias` broadcast against the result. The
         result is an array of the operands' library: `out` if given, which may be `c`. One of `a`
-        and `b` may be a matrix from `prune`.
+        and `b` may be a matrix from `prune`, or `b` one from `quantize_weight`.
 
         activation: "relu", "gelu", "gelu_tanh", "silu", "sigmoid" or "tanh".
         epilogue: your own expression, in place of alpha, c, bias and activation.
@@ -60,10 +63,9 @@ def _product(form: str) -> Callable[..., Any]:
         version, config: a rung of the ladder, and its tiles.
         stream: a CuPy or PyTorch stream, or a handle; by default the library's current one.
         """
-        op, packing = GEMM, None
+        op, packing, inputs = GEMM, None, {"a": a, "b": b}
         if type(a) in _COMPRESSED or type(b) in _COMPRESSED:
-            op, packing, a, b = _unwrap(a, b)
-        inputs = {"a": a, "b": b}
+            op, packing, inputs = _unwrap(a, b)
         numbers: dict[str, Number] = {}
         if c is not None or beta is not None or type(alpha) is not float or alpha != 1.0:
             add_scaling(inputs, numbers, alpha, beta, c)
@@ -97,11 +99,14 @@ def _product(form: str) -> Callable[..., Any]:
     return gemm
 
 
-def _unwrap(a: Any, b: Any) -> tuple[Op, Any, Any, Any]:
+def _unwrap(a: Any, b: Any) -> tuple[Op, Any, dict[str, Any]]:
     """The record for compressed operands, what it needs to know about them, and their arrays."""
+    if type(b) is QuantizedWeight or type(a) is QuantizedWeight:
+        return QUANTIZED_LINEAR, *split_quantized(a, b)
     if type(a) is PrunedMatrix or type(b) is PrunedMatrix:
-        return PRUNED_GEMM, *split_pruned(a, b)
-    return GEMM, packing_of(a, b), a.data, b.data
+        pruning, a, b = split_pruned(a, b)
+        return PRUNED_GEMM, pruning, {"a": a, "b": b}
+    return GEMM, packing_of(a, b), {"a": a.data, "b": b.data}
 
 
 def _add_scales(inputs: dict[str, Any], numbers: dict[str, Number], **scales: Any) -> None:
@@ -125,9 +130,10 @@ def matmul(a: Any, b: Any, **options: Any) -> Any:
 def linear(
     x: Any, weight: Any, bias: Any = None, *, activation: str | None = None, **options: Any
 ) -> Any:
-    """`activation(x @ weight.T + bias)`, with `weight` of shape (out, in), dense or from `prune`.
+    """`activation(x @ weight.T + bias)`, with `weight` of shape (out, in).
 
-    Takes `gemm`'s other keyword options. `scale_b` is laid out like `weight`.
+    `weight` is dense, from `prune`, or a `QuantizedWeight`. Takes `gemm`'s other keyword options.
+    `scale_b` is laid out like `weight`.
     """
     return _linear(x, weight, bias=bias, activation=activation, **options)
 
