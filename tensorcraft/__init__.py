@@ -70,6 +70,10 @@ from .ops._loss._linear import linear_cross_entropy as linear_cross_entropy
 from .ops._nearest._config import NearestConfig as NearestConfig
 from .ops._nearest._op import nearest as nearest
 from .ops._pruned._matrix import PrunedMatrix as PrunedMatrix, prune as prune
+from .ops._quantized._weight import (
+    QuantizedWeight as QuantizedWeight,
+    quantize_weight as quantize_weight,
+)
 from .ops._reduce._op import reduce as reduce
 from .ops._rows._norms import (
     add_layer_norm as add_layer_norm,
