@@ -62,6 +62,7 @@ TOPICS = (
     Topic("Convolution", "conv2d.md", "conv2d ConvVersion DirectConvConfig DirectMmaConvConfig"),
     Topic("Sparse matrices", "sparse.md", "spmv spmm SparseMatrix check_sparse"),
     Topic("2:4 sparsity", "structured-sparsity.md", "prune PrunedMatrix"),
+    Topic("Quantized weights", "quantized-weights.md", "quantize_weight QuantizedWeight"),
     Topic("Gradients", "gradients.md", "vjp"),
     Topic("Changing sizes", "changing-sizes.md", "warmup"),
     Topic("PyTorch", "pytorch.md", "tensorcraft.torch"),

@@ -7,6 +7,7 @@ import os
 
 import numpy as np
 import pytest
+from quantized.weights import planned_layer
 from record_support import SAMPLES, planned_launches
 from support.backend import bfloat16, e4m3
 from support.planning import blank, compilable_archs, compile_launch, plan_of, planning
@@ -82,6 +83,10 @@ WGMMA_CALLS = {
     "nearest": (tc.nearest, (blank((65536, 128), np.float16),) * 2, {"k": 8}),
     "pruned": pruned(8192),
     "pruned, few tokens": pruned(16),
+    "int4 weight": planned_layer(8192),
+    "int4 weight, 64 tokens": planned_layer(64),
+    "int4 weight, gradient": planned_layer(8192, function=tc.matmul),
+    "fp8 weight": planned_layer(8192, "fp8"),
     "conv2d": convolution(256, 14),
     "conv2d, narrow": convolution(64, 56),
     "conv2d, tf32": convolution(256, 14, np.float32, precision="tf32"),
@@ -102,6 +107,7 @@ THIN_CALLS = {
     "2-byte loads": product(200704, 49, 33),
     "4-byte loads": product(486, 192, 12546, version="mma"),
     "sliced_k": product(16384, 1, 16384, np.float32),
+    "int4 weight, few tokens": planned_layer(16),
 }
 # One dtype for each family, to keep the run short.
 PORTABLE_SAMPLES = [name for name in SAMPLES if name.endswith((": float16", ": tf32"))]
