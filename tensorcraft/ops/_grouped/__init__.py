@@ -1,0 +1,1 @@
+"""Products of groups of rows, and the mixture of experts that is built on them."""
