@@ -65,6 +65,9 @@ from .ops._gemm_objects import (
     GemmF64 as GemmF64,
     GemmI8 as GemmI8,
 )
+from .ops._grouped._config import GroupedConfig as GroupedConfig
+from .ops._grouped._moe import moe as moe
+from .ops._grouped._op import grouped_gemm as grouped_gemm
 from .ops._loss._cross_entropy import cross_entropy as cross_entropy
 from .ops._loss._linear import linear_cross_entropy as linear_cross_entropy
 from .ops._nearest._config import NearestConfig as NearestConfig
