@@ -13,7 +13,7 @@ from ...runtime._arch import Device
 from ...runtime._dtypes import FLOAT32
 from ...runtime._errors import ConfigError
 from ...runtime._sizes import apply
-from .._gemm._cost import slowest
+from .._gemm._cost import L2_BYTES_PER_CLOCK, slowest
 from .._gemm._pack import pack_side
 from .._gemm._problem import Side
 from .._gemm._route import Route
@@ -198,7 +198,8 @@ def _tile_clocks(tiling: Tiling, width: int, k: int, device: Device) -> float:
     step = slowest(
         nominal * costs.math_factor + costs.per_step,
         costs.per_stage + (tiling.block_n + width) * line / costs.bytes_per_clock,
-        (tiling.block_n + width / tiling.cluster) * line / costs.l2_bytes_per_clock,
+        # Unlike gemm's, neighbouring blocks seldom ask L2 for the same lines at once.
+        (tiling.block_n + width / tiling.cluster) * line / L2_BYTES_PER_CLOCK,
         (costs.latency + costs.multicast_latency * (tiling.cluster > 1)) / (tiling.stages - 1),
     )
     stores = 0 if tiling.ping_pong else width * tiling.slabs * _CLOCKS_PER_STORED_ROW

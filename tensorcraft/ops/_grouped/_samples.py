@@ -119,6 +119,7 @@ def _mixture_gradients(grad: HostArray, *arrays: HostArray) -> list[Expected]:
 def moe_samples() -> Iterator[Sample]:
     for dtype in FLOATS:
         yield Sample("moe", moe, _layer(dtype), _mixture, in_table=True)
+    yield Sample("moe, tensor_core", moe, _layer(FLOAT16), _mixture, {"version": "tensor_core"})
 
 
 def moe_gradient_samples() -> Iterator[Sample]:
