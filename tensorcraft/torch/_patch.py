@@ -39,8 +39,9 @@ def patch(model: Any, *, loss: bool = True) -> PatchReport:
     """Makes a model's layers run on TensorCraft, in place, and says which.
 
     It knows Linear, LayerNorm, RMSNorm and Conv2d layers, and the attention, norms, rope, gated MLP
-    and loss of transformers' Llama, Mistral, Qwen and Gemma. Any other layer, or a subclass of one
-    of those, is left alone. Parameters, hooks and state-dict keys stay as they are.
+    and loss of transformers' Llama, Mistral, Qwen and Gemma, and the experts of its Mixtral and
+    Qwen3-MoE. Any other layer, or a subclass of one of those, is left alone. Parameters, hooks and
+    state-dict keys stay as they are.
 
     loss: in training mode, a language model that is given `labels` never makes all its logits, and
         returns None for them. Pass False if you read them.

@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from . import _patch_experts as experts
 from . import _patch_layers as layers
 from ._transformers import register_with_transformers
 
@@ -22,6 +23,7 @@ class Role(enum.Enum):
     ROPE = "rope"
     NORM = "rms_norm"
     MLP = "gated_linear"
+    EXPERTS = "moe"
     LOSS = "linear_cross_entropy; no logits in training mode with labels"
 
 
@@ -42,6 +44,8 @@ def _suffix(kind: type) -> str | None:
 
 
 def role_of(kind: type) -> Role | None:
+    if experts.is_known(kind):
+        return Role.EXPERTS
     is_multimodal = kind.__name__ == "Gemma3Model"
     return None if is_multimodal else _ROLES.get(_suffix(kind) or "")
 
@@ -53,6 +57,8 @@ def obstacle(role: Role, module: Any, model: Any) -> str | None:
         return "its class's forward has been replaced"
     if role is Role.ATTENTION:
         return _attention_obstacle(module)
+    if role is Role.EXPERTS:
+        return experts.obstacle(module)
     if role is Role.ROPE:
         tables = [x for name, x in model.named_modules() if name.split(".")[-1] == "rotary_emb"]
         are_known = tables and all(_suffix(type(x)) == "RotaryEmbedding" for x in tables)
@@ -98,6 +104,8 @@ def subclass(kind: Any) -> type:
         members["forward"] = layers.gemma_norm if "Gemma" in kind.__name__ else layers.llama_norm
     elif role is Role.MLP:
         members["forward"] = layers.gated_mlp
+    elif role is Role.EXPERTS:
+        members["forward"] = experts.forward
     else:
         members = _language_model(kind)
     members |= {"__module__": kind.__module__, "_unpatched": kind, "__reduce_ex__": _reduce}
