@@ -56,6 +56,7 @@ TOPICS = (
         "rope",
     ),
     Topic("Training", "losses.md", "cross_entropy linear_cross_entropy gated_linear"),
+    Topic("Mixtures of experts", "experts.md", "grouped_gemm moe GroupedConfig"),
     Topic("Einstein sums", "einsum.md", "einsum"),
     Topic("Nearest neighbours", "nearest.md", "nearest NearestConfig"),
     Topic("Reductions", "reductions.md", "reduce"),

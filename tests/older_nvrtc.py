@@ -50,6 +50,17 @@ def gated():
     return tc.gated_linear, (blank((8192, 4096), bfloat16),) * 3, {}
 
 
+def grouped(rows, **options):
+    arrays = blank((rows, 4096), bfloat16), blank((8, 4096, 4096), bfloat16), blank(9, "i4")
+    return tc.grouped_gemm, arrays, options
+
+
+def mixture(tokens):
+    shapes = (tokens, 2048), (128, 1536, 2048), (128, 2048, 768)
+    choices = blank((tokens, 8), "i8"), blank((tokens, 8), "f4")
+    return tc.moe, (*(blank(shape, bfloat16) for shape in shapes), *choices), {}
+
+
 def bits():
     data = blank((4096, 4096), np.uint8)
     operands = tuple(tc.Packed(x, "bit", axis, 8 * 4096) for x, axis in ((data, -1), (data.T, -2)))
@@ -79,6 +90,9 @@ WGMMA_CALLS = {
     "gemm, complex64": product(4096, 4096, 4096, np.complex64),
     "gemm, emulated": product(4096, 4096, 4096, np.float64, precision="emulated"),
     "gated_linear": gated(),
+    "grouped_gemm, 256 rows": grouped(8192, config=tc.GroupedConfig(block_m=256)),
+    "moe, decoding": mixture(1),
+    "moe, a prompt": mixture(4096),
     "nearest": (tc.nearest, (blank((65536, 128), np.float16),) * 2, {"k": 8}),
     "pruned": pruned(8192),
     "pruned, few tokens": pruned(16),
@@ -91,6 +105,8 @@ WGMMA_CALLS = {
     "attention, masked": attention(128, mask=blank((2048, 2048), bool)),
     "gradients of a fused gemm": gradients(product(*LARGE, activation="gelu_tanh")),
     "gradients of gated_linear": gradients(gated()),
+    "gradients of grouped_gemm": gradients(grouped(8192)),
+    "gradients of moe": gradients(mixture(4096)),
     "gradients of conv2d": gradients(convolution(256, 14)),
     "gradients of attention, 64": gradients(attention(64)),
     "gradients of attention, 128": gradients(attention(128)),
