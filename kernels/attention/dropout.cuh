@@ -4,7 +4,7 @@
 // The seed and the head are mixed thoroughly, once. A weight then costs two multiplications.
 #pragma once
 
-#include "core/types.cuh"
+#include "core/random.cuh"
 
 namespace tc::attention {
 
@@ -30,25 +30,16 @@ struct Dropout {
   i64 seed;
   alignas(8) Real rate;
 
-  TC_DEVICE u64 read_seed() const { return mixed(seed_array != nullptr ? *seed_array : seed); }
+  TC_DEVICE u64 read_seed() const { return split_mix(seed_array != nullptr ? *seed_array : seed); }
 
   TC_DEVICE Draws draws(u64 mixed_seed, u32 batch, u32 head) const {
-    const u64 own = mixed(mixed_seed ^ (u64(batch) << 32 | head));
+    const u64 own = split_mix(mixed_seed ^ (u64(batch) << 32 | head));
     const u32 threshold = lesser(float(rate) * 4294967296.0f, 4294967040.0f);
     return {u32(own) | 1, u32(mixed_seed) | 1, u32(own >> 32), threshold};
   }
 
   // What the kept weights are multiplied by.
   TC_DEVICE Real boost() const { return rate < 1 ? 1 / (1 - rate) : 0; }
-
- private:
-  // SplitMix64.
-  static TC_DEVICE u64 mixed(u64 x) {
-    x += 0x9e3779b97f4a7c15ull;
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ull;
-    x = (x ^ x >> 27) * 0x94d049bb133111ebull;
-    return x ^ x >> 31;
-  }
 };
 
 }  // namespace tc::attention

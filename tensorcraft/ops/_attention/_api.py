@@ -3,15 +3,13 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from ...core._bridge import is_traced
 from ...core._call import call
 from ...core._expression._operands import as_number
 from ...core._op import Op
 from ...runtime._dlpack import HOST_DEVICES
-from ...runtime._imported import imported
 from ...runtime._libraries import is_array
+from .._seeds import add_seed
 from ._append import KV_APPEND
 from ._check import UNREAD
 from ._config import AttentionConfig, AttentionVersion
@@ -194,27 +192,8 @@ def _add_dropout(
     if rate == 0:
         return False
     numbers["dropout"] = rate
-    if seed is None:
-        seed = _new_seed(inputs["q"], stream)
-    if isinstance(seed, (int, np.integer)):
-        if not -(2**63) <= seed < 2**63:
-            raise ValueError(f"seed is {seed}; pass an integer that fits in int64")
-        numbers["seed"] = int(seed)
-    elif is_array(seed):
-        inputs["seed"] = seed
-    else:
-        raise TypeError(f"seed is {seed!r}; pass an integer, or an array of one int64")
+    add_seed(inputs, numbers, seed, stream, "an array of one int64")
     return True
-
-
-def _new_seed(q: Any, stream: Any) -> Any:
-    torch = imported.torch
-    if torch is None or not isinstance(q, torch.Tensor):
-        return int(np.random.randint(2**63 - 1, dtype=np.int64))
-    if stream is not None:  # a seed on the device would be made on another stream
-        return int(torch.randint(2**63 - 1, (), device="cpu"))
-    # So that a CUDA graph draws anew at each replay, and checkpointing draws the same again.
-    return torch.randint(2**62, (), device=q.device)
 
 
 def _attend(
