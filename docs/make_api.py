@@ -56,6 +56,7 @@ TOPICS = (
         "rope",
     ),
     Topic("Training", "losses.md", "cross_entropy linear_cross_entropy gated_linear"),
+    Topic("Sampling", "sampling.md", "sample SampleConfig"),
     Topic("Einstein sums", "einsum.md", "einsum"),
     Topic("Nearest neighbours", "nearest.md", "nearest NearestConfig"),
     Topic("Reductions", "reductions.md", "reduce"),

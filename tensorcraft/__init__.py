@@ -78,6 +78,8 @@ from .ops._rows._norms import (
     rms_norm as rms_norm,
 )
 from .ops._rows._softmax import log_softmax as log_softmax, softmax as softmax
+from .ops._sample._config import SampleConfig as SampleConfig
+from .ops._sample._op import sample as sample
 from .ops._sparse._api import (
     SparseMatrix as SparseMatrix,
     check_sparse as check_sparse,
