@@ -57,6 +57,7 @@ TOPICS = (
     ),
     Topic("Training", "losses.md", "cross_entropy linear_cross_entropy gated_linear"),
     Topic("Mixtures of experts", "experts.md", "grouped_gemm moe GroupedConfig"),
+    Topic("Sampling", "sampling.md", "sample SampleConfig"),
     Topic("Einstein sums", "einsum.md", "einsum"),
     Topic("Nearest neighbours", "nearest.md", "nearest NearestConfig"),
     Topic("Reductions", "reductions.md", "reduce"),
