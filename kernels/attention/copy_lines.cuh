@@ -1,5 +1,6 @@
 // Copies the lines of a (batch, heads, length, size) array, kVector elements to a thread: into an
-// aligned array that tensor cores can read, or onto the end of a paged cache.
+// aligned array that tensor cores can read, or onto the end of a paged cache. Packed sequences make
+// one batch.
 #pragma once
 
 #include "attention/problem.cuh"
@@ -19,8 +20,9 @@ struct CopyLines {
   } pairs[2];
   Pages<typename Config::PageIndex> pages;  // with a null table, lines keep their places
   Counts<typename Config::Count> lengths;   // which include the new lines
+  Counts<typename Config::Start> starts;    // null unless sequences are packed
   i64 count;
-  Int heads, rows, capacity;
+  Int sequences, heads, rows, capacity;
 
   TC_DEVICE void run() const {
     const i64 index = i64(blockIdx.x) * blockDim.x + threadIdx.x;
@@ -32,9 +34,15 @@ struct CopyLines {
 
     Place<typename Config::PageIndex> place = {batch, row};
     if (pages.table != nullptr) {
-      const int position = lengths.clamped(batch, 0, capacity + rows) - rows + row;
+      int sequence = batch, end = rows;
+      if (starts.data != nullptr) {
+        sequence = last_up_to(row, sequences, [&](int i) { return starts.clamped(i, 0, rows); });
+        end = starts.clamped(sequence + 1, 0, rows);
+        if (row < starts.clamped(sequence, 0, rows) || row >= end) return;
+      }
+      const int position = lengths.clamped(sequence, 0, capacity + rows) - end + row;
       if (position < 0 || position >= capacity) return;
-      place = pages.find(batch, position);
+      place = pages.find(sequence, position);
       if (!pages.has(place.batch)) return;
     }
     const bool is_second = vector >= pairs[0].vectors;

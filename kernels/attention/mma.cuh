@@ -10,6 +10,7 @@
 
 #include "attention/line_copier.cuh"
 #include "attention/mask.cuh"
+#include "attention/shares.cuh"
 #include "attention/writer.cuh"
 #include "core/fragment.cuh"
 #include "core/ptx/control.cuh"
@@ -58,15 +59,19 @@ struct Mma {
     for (int slab = 0; slab < kSlabs; ++slab) loader.load(a[slab], shared.queries, 16 * slab, k);
   }
 
-  // Waits for the oldest tile in flight. The barrier shows every thread's part of it, and says that
-  // the tile before it is no longer read.
-  static TC_DEVICE void await_tile() {
-    ptx::cp_async_wait<2 * kStages - 2>();
+  static TC_DEVICE void sync() {
     if constexpr (Config::kThreads == kWarpSize) {
       __syncwarp();
     } else {
       __syncthreads();
     }
+  }
+
+  // Waits for the oldest tile in flight. The barrier shows every thread's part of it, and says that
+  // the tile before it is no longer read.
+  static TC_DEVICE void await_tile() {
+    ptx::cp_async_wait<2 * kStages - 2>();
+    sync();
   }
 
   static TC_DEVICE void run(const Problem<Config>& p) {
@@ -75,9 +80,19 @@ struct Mma {
     const int warp_row = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0) * kSlabs * 16;
     Work work;
     if constexpr (Config::kForm != Form::kDense) ptx::await_earlier_kernels();
-    if (!p.locate(blockIdx.x, work)) return;
-    if constexpr (Config::kForm == Form::kDense) ptx::await_earlier_kernels();
+    if constexpr (Config::kShares) {
+      for (Share<Config> share(p); share.next(work);) {
+        attend(p, work, shared, warp_row);
+        sync();  // even with no steps, the queries have been read
+      }
+    } else if (p.locate(blockIdx.x, work)) {
+      if constexpr (Config::kForm == Form::kDense) ptx::await_earlier_kernels();
+      attend(p, work, shared, warp_row);
+    }
+  }
 
+  static TC_DEVICE void attend(const Problem<Config>& p, const Work& work, Shared& shared,
+                               int warp_row) {
     // `ahead` is the step whose copies are next. Its pages are looked up one step earlier still.
     KeyStep<Config> ahead(p, work, 0), further(p, work, 1);
     const auto copy_keys = [&](int step, int stage) {

@@ -1,7 +1,7 @@
 // What every attention kernel is given, and how it finds its share of the work.
 //
-// The three calls differ only here. For packed sequences an array's batch index is the token at
-// which a sequence starts, and for a paged cache it is a page.
+// The three calls differ only here. In an array of packed sequences the batch index is the token at
+// which a sequence starts, and in a paged cache it is a page.
 #pragma once
 
 #include "attention/dropout.cuh"
@@ -42,6 +42,17 @@ struct Counts {
   }
 };
 
+// The last of `count` items whose start is at most `place`, or else the first.
+template <class StartOf>
+TC_DEVICE int last_up_to(int place, int count, StartOf start_of) {
+  int low = 0, high = count;
+  while (high - low > 1) {
+    const int middle = u32(low + high) / 2;
+    (start_of(middle) <= place ? low : high) = middle;
+  }
+  return low;
+}
+
 // Where a key is. The batch index comes straight from a page table, and may be out of range.
 template <class Index>
 struct Place {
@@ -63,6 +74,12 @@ struct Pages {
   TC_DEVICE bool has(Index page) const { return page >= 0 && page < count; }
 };
 
+// One sequence.
+struct Extent {
+  int batch, key_batch;  // the latter is its row of a page table, if there is one
+  int queries, keys;
+};
+
 // A tile of kBlockM rows, and the keys that one block takes it through.
 //
 // A row is a query of one head. With kPacksHeads, the heads that share their keys take turns along
@@ -74,7 +91,7 @@ struct Work {
   int first_row;
   int shift;       // query i is on the diagonal at key i + shift
   int begin, end;  // no row sees a key outside these
-  int split;
+  int split;       // with kShares, the line that the first row's part goes to
   // Keys are walked backwards from `top`, kBlockN at a time.
   int top, steps;
 };
@@ -103,6 +120,25 @@ struct Schedule {
   }
 };
 
+// How shares.cuh divides the keys, and where merge_shares.cuh finds the parts. A line holds a
+// row's part for every key head. Each row has a line for its first part, and after all those each
+// share has kBlockM lines, for the one tile that it may take over from the share before.
+struct Sharing {
+  struct alignas(8) Span {
+    int first, last;
+  };
+
+  Span* spans;         // the shares that took part in a tile, at the line of its last row
+  Int count;           // of shares
+  Int most_queries;    // a sequence with more is left to another launch
+  Int sequence_lines;  // or 0 if rows have lines in the order of their packed tokens
+  Int row_lines;
+
+  TC_DEVICE int first_line(int sequence, int first_token, int group) const {
+    return sequence_lines != 0 ? sequence * sequence_lines : first_token * group;
+  }
+};
+
 template <class Config>
 struct Problem {
   using Element = typename Config::Element;
@@ -115,14 +151,17 @@ struct Problem {
   Array<Choose<Config::kSplitsKeys, RowTotal<Real>, Real>> lse;  // or null
   i64 split_rows;
   Array<const typename Config::MaskElement> mask;
-  Counts<typename Config::Count> query_starts, key_counts;  // starts if varlen, lengths if paged
+  Counts<typename Config::Start> query_starts;  // with kHasStarts
+  Counts<typename Config::Count> key_counts;    // starts if varlen, lengths if paged
   Pages<PageIndex> pages;
   Int sequences, heads, group;  // heads as Work counts them; query heads to a key head
-  Int queries, keys;            // all tokens if varlen; the most that the table holds if paged
+  Int queries, keys;            // all tokens if packed; the most that the table holds if paged
   Int left, right, bottom_right;
   Narrow<Real> scale, softcap;
   Schedule schedule;
   Dropout<Real> dropout;
+  Int short_queries;  // a paged sequence with no more is left to a launch with kShares
+  Sharing sharing;
 
   TC_DEVICE u32 packed() const { return Config::kPacksHeads ? int(group) : 1; }
   TC_DEVICE int key_head(const Work& work) const {
@@ -134,6 +173,16 @@ struct Problem {
   template <class T>
   TC_DEVICE T* row_of(const Array<T>& array, const Work& work, int row) const {
     return array.row(work.batch, work.head * packed() + u32(max(row, 0)) % packed(), query_of(row));
+  }
+
+  // Where a split leaves a row's sums or its total, which are `width` long.
+  template <class T>
+  TC_DEVICE T* part_of(const Array<T>& array, const Work& work, int row, int width = 1) const {
+    if constexpr (Config::kShares) {
+      return array.row(0, work.head, work.split + row - work.first_row);
+    } else {
+      return row_of(array, work, row) + work.split * split_rows * width;
+    }
   }
 
   TC_DEVICE Draws draws_of(const Work& work, int row) const {
@@ -156,7 +205,7 @@ struct Problem {
   // The place of a key, or batch -1 if no row of the tile sees it.
   TC_DEVICE Place<PageIndex> find_key(const Work& work, int key) const {
     if (key < work.begin || key >= work.end) return {-1, 0};
-    if constexpr (Config::kForm == Form::kPaged) return pages.find(work.batch, key);
+    if constexpr (Config::kForm == Form::kPaged) return pages.find(work.key_batch, key);
     return {work.key_batch, key};
   }
   TC_DEVICE bool has(Place<PageIndex> place) const {
@@ -169,6 +218,43 @@ struct Problem {
     return has(place) ? array.row(place.batch, key_head(work), place.row) : nullptr;
   }
 
+  TC_DEVICE Extent extent_of(int sequence) const {
+    Extent x = {sequence, sequence, queries, keys};
+    if constexpr (Config::kHasStarts) x.batch = query_starts.clamped(sequence, 0, queries);
+    if constexpr (Config::kForm == Form::kVarlen) {
+      x.key_batch = key_counts.clamped(sequence, 0, keys);
+    }
+    if constexpr (Config::kHasStarts) {
+      x.queries = query_starts.clamped(sequence + 1, x.batch, queries) - x.batch;
+    }
+    if constexpr (Config::kForm == Form::kVarlen) {
+      x.keys = key_counts.clamped(sequence + 1, x.key_batch, keys) - x.key_batch;
+    } else if constexpr (Config::kForm == Form::kPaged) {
+      x.keys = key_counts.clamped(sequence, 0, keys);
+    }
+    return x;
+  }
+
+  TC_DEVICE u32 tiles_of(const Extent& x) const {
+    return ceil_div<u32>(x.queries * packed(), Config::kBlockM);
+  }
+
+  // Gives `work` a sequence's tile, counted from its end, with all the keys that its rows see.
+  TC_DEVICE void take_tile(Work& work, const Extent& x, u32 tile) const {
+    constexpr u32 kN = Config::kBlockN;
+    work.batch = x.batch;
+    work.key_batch = x.key_batch;
+    work.first_row = x.queries * packed() - (tile + 1) * Config::kBlockM;
+    work.shift = bottom_right ? x.keys - x.queries : 0;
+    const int last_query = query_of(work.first_row + Config::kBlockM - 1);
+    work.begin = first_visible(work, work.first_row);
+    work.end = max(min(last_query + work.shift + right + 1, x.keys), 0);
+    // TMA fills with zeros only outside its map, and the next sequence is inside. So packed
+    // sequences end their steps at the last key, and overhang at negative positions instead.
+    work.top = Config::kForm == Form::kVarlen ? work.end : ceil_div<u32>(work.end, kN) * kN;
+    work.steps = work.begin < work.end ? ceil_div<u32>(work.top - work.begin, kN) : 0;
+  }
+
   // False for a tile that has no rows, which only packed sequences have.
   TC_DEVICE bool locate(u32 index, Work& work) const {
     const Schedule& s = schedule;
@@ -179,26 +265,26 @@ struct Problem {
       work.split = tile % u32(s.splits);
       tile /= u32(s.splits);
     }
-    work.batch = work.key_batch = head / u32(heads);
+    int sequence = head / u32(heads);
     work.head = head % u32(heads);
-
-    int query_count = queries, key_count = keys;
-    if constexpr (Config::kForm == Form::kPaged) {
-      key_count = key_counts.clamped(work.batch, 0, keys);
-    } else if constexpr (Config::kForm == Form::kVarlen) {
-      const int slot = s.row_tiles - 1 - tile, sequence = sequence_of(slot);
-      work.batch = query_starts.clamped(sequence, 0, queries);
-      work.key_batch = key_counts.clamped(sequence, 0, keys);
-      query_count = query_starts.clamped(sequence + 1, work.batch, queries) - work.batch;
-      key_count = key_counts.clamped(sequence + 1, work.key_batch, keys) - work.key_batch;
-      const u32 tiles = ceil_div<u32>(query_count * packed(), Config::kBlockM);
-      const u32 own = slot - first_slot(sequence);
+    const int slot = s.row_tiles - 1 - tile;
+    if constexpr (Config::kHasStarts) {
+      sequence = last_up_to(slot, sequences, [&](int i) { return first_slot(i); });
+    }
+    const Extent x = extent_of(sequence);
+    if constexpr (Config::kHasStarts) {
+      const u32 tiles = tiles_of(x), own = slot - first_slot(sequence);
       if (own >= tiles) return false;
+      if (Config::kForm == Form::kPaged && x.queries <= short_queries) return false;
       tile = tiles - 1 - own;
     }
-    work.first_row = query_count * packed() - (tile + 1) * Config::kBlockM;
-    work.shift = bottom_right ? key_count - query_count : 0;
-    find_keys(work, key_count);
+    take_tile(work, x, tile);
+    if constexpr (Config::kSplitsKeys) {
+      const int share = u32(work.steps) / u32(schedule.splits);
+      const int longer = work.steps - share * schedule.splits;
+      work.top -= (work.split * share + min(work.split, longer)) * u32(Config::kBlockN);
+      work.steps = share + (work.split < longer);
+    }
     return true;
   }
 
@@ -206,32 +292,6 @@ struct Problem {
   // Packed sequences number their tiles with no prefix sum, at the price of a spare slot each.
   TC_DEVICE int first_slot(int sequence) const {
     return query_starts.clamped(sequence, 0, queries) * packed() / Config::kBlockM + sequence;
-  }
-
-  TC_DEVICE int sequence_of(int slot) const {
-    int low = 0, high = sequences;
-    while (high - low > 1) {
-      const int middle = u32(low + high) / 2;
-      (first_slot(middle) <= slot ? low : high) = middle;
-    }
-    return low;
-  }
-
-  TC_DEVICE void find_keys(Work& work, int key_count) const {
-    constexpr u32 kN = Config::kBlockN;
-    const int last_query = query_of(work.first_row + Config::kBlockM - 1);
-    work.begin = first_visible(work, work.first_row);
-    work.end = max(min(last_query + work.shift + right + 1, key_count), 0);
-    // TMA fills with zeros only outside its map, and the next sequence is inside. So packed
-    // sequences end their steps at the last key, and overhang at negative positions instead.
-    work.top = Config::kForm == Form::kVarlen ? work.end : ceil_div<u32>(work.end, kN) * kN;
-    work.steps = work.begin < work.end ? ceil_div<u32>(work.top - work.begin, kN) : 0;
-    if constexpr (Config::kSplitsKeys) {
-      const int share = u32(work.steps) / u32(schedule.splits);
-      const int longer = work.steps - share * schedule.splits;
-      work.top -= (work.split * share + min(work.split, longer)) * kN;
-      work.steps = share + (work.split < longer);
-    }
   }
 };
 

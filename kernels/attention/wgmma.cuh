@@ -1,5 +1,6 @@
-// FlashAttention on Hopper (sm_90a). One producer thread finds tiles and has TMA load them, and
-// each consumer warpgroup owns 64 rows. The tensor cores are kept busy in three ways:
+// FlashAttention on Hopper (sm_90a). One producer thread, or a warp for a paged cache, finds tiles
+// and has TMA load them. Each consumer warpgroup owns 64 rows. The tensor cores are kept busy in
+// three ways:
 //
 //  - A warpgroup starts a step's scores together with the weighted values of the step before, and
 //    works on the softmax while the second product runs.
@@ -12,6 +13,7 @@
 #pragma once
 
 #include "attention/mask.cuh"
+#include "attention/page_loader.cuh"
 #include "attention/planes.cuh"
 #include "attention/writer.cuh"
 #include "core/fragment.cuh"
@@ -33,6 +35,7 @@ struct Wgmma {
   static constexpr int kN = Config::kBlockN, kStages = Config::kStages;
   static constexpr int kSize = Config::kPaddedSize, kValueSize = Config::kPaddedValueSize;
   static constexpr int kConsumers = Config::kBlockM / 64, kQueryStages = Config::kQueryStages;
+  static constexpr bool kPaged = Config::kForm == Form::kPaged;
   using QueryTile = OperandTile<T, 64, kSize, true>;
   using KeyTile = OperandTile<T, kN, kSize, true>;
   using ValueTile = OperandTile<T, kValueSize, kN, false>;
@@ -52,10 +55,16 @@ struct Wgmma {
   };
   static_assert(sizeof(Shared) == Config::kSharedBytes);
 
+  // Whether this thread of the producer does what is done only once.
+  static TC_DEVICE bool leads() { return !kPaged || threadIdx.x % kWarpSize == 0; }
+
   // Tiles of unequal length go to whichever block asks first. Without tickets they are dealt
   // forwards and backwards in turn, which evens out lengths that fall steadily.
   static TC_DEVICE u32 next_index(const Schedule& schedule, u32 index) {
-    if (schedule.tickets != nullptr) return gridDim.x + atomicAdd(schedule.tickets, 1u);
+    if (schedule.tickets != nullptr) {
+      const u32 ticket = leads() ? atomicAdd(schedule.tickets, 1u) : 0;
+      return gridDim.x + (kPaged ? __shfl_sync(kAllLanes, ticket, 0) : ticket);
+    }
     return index + 2 * (gridDim.x - index % gridDim.x) - 1;
   }
 
@@ -71,10 +80,16 @@ struct Wgmma {
   static TC_DEVICE void produce(const Problem<Config>& p, const TensorMaps& maps, Shared& shared) {
     RingPosition<kQueryStages> query_position;
     RingPosition<kStages> key_position, value_position;
-    int value_row = 0, value_plane = -1;
+    int value_row = 0, value_plane = -1;  // in a paged cache, the plane is only the head
+    PageLoader<Config> value_pages = {};
     const auto load_values = [&] {
       if (value_plane < 0) return;
-      load(shared.values, shared.value_ring, value_position, maps.v, value_row, value_plane);
+      if constexpr (kPaged) {
+        value_pages.load(p, shared.values[value_position.stage], shared.value_ring, value_position,
+                         maps.v, maps.v_planes, value_plane);
+      } else {
+        load(shared.values, shared.value_ring, value_position, maps.v, value_row, value_plane);
+      }
       value_position.advance();
     };
 
@@ -84,19 +99,28 @@ struct Wgmma {
       if (!p.locate(index, work)) continue;
       // Rows with no keys still need their zeros: they take one step, of keys that do not exist.
       if (work.steps == 0) work.top = 0, work.steps = 1;
-      shared.works[tile++ % kWorkSlots] = work;
+      if (leads()) shared.works[tile % kWorkSlots] = work;
+      ++tile;
       const int key_head = p.key_head(work), key_plane = maps.k_planes.of(work.key_batch, key_head);
       const auto load_step = [&](int key) {
-        load(shared.keys, shared.key_ring, key_position, maps.k, key, key_plane);
+        PageLoader<Config> pages = {};
+        if constexpr (kPaged) {
+          pages = pages.find(p, work, key);
+          pages.load(p, shared.keys[key_position.stage], shared.key_ring, key_position, maps.k,
+                     maps.k_planes, key_head);
+        } else {
+          load(shared.keys, shared.key_ring, key_position, maps.k, key, key_plane);
+        }
         key_position.advance();
         load_values();
         value_row = key;
+        value_pages = pages;
       };
 
       load_step(work.top - kN);
-      value_plane = maps.v_planes.of(work.key_batch, key_head);
+      value_plane = kPaged ? key_head : maps.v_planes.of(work.key_batch, key_head);
 #pragma unroll 1
-      for (int i = 0; i < kConsumers; ++i) {
+      for (int i = 0; i < kConsumers && leads(); ++i) {
         load(shared.queries[i], shared.query_rings[i], query_position, maps.q,
              work.first_row + 64 * i, maps.q_planes.of(work.batch, work.head));
       }
@@ -105,8 +129,9 @@ struct Wgmma {
       for (int step = 1; step < work.steps; ++step) load_step(value_row - kN);
     }
     // Consumers look one step and one tile ahead, so empty ones follow the last.
-    shared.key_ring.acquire(key_position, 0);
+    if (leads()) shared.key_ring.acquire(key_position, 0);
     load_values();
+    if (!leads()) return;
     shared.works[tile % kWorkSlots].steps = 0;
     for (auto& ring : shared.query_rings) ring.acquire(query_position, 0);
   }
@@ -281,7 +306,7 @@ struct Wgmma {
 
     if (warp >= 4 * kConsumers) {
       if constexpr (kConsumers > 1) ptx::shrink_registers<Config::kProducerRegisters>();
-      if (warp == 4 * kConsumers && ptx::elect_one()) produce(p, maps, shared);
+      if (warp == 4 * kConsumers && (kPaged || ptx::elect_one())) produce(p, maps, shared);
     } else {
       if constexpr (kConsumers > 1) ptx::grow_registers<Config::kConsumerRegisters>();
       Consumer{p, shared, warp, warp / 4}.run();

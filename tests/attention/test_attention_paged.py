@@ -1,52 +1,30 @@
 """tc.attention_paged and tc.kv_append."""
 
+import itertools
+
 import numpy as np
 import pytest
-from attention_support import kernel, main_launch, reference, run
+from attention_support import KERNELS, kernel, main_launch, reference, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.arrays import LAYOUTS, assert_close, random
-from support.backend import bfloat16, poison
+from paged_support import Paged, append
+from support.arrays import LAYOUTS, assert_close
+from support.backend import bfloat16
 
 import tensorcraft as tc
 
 hopper = pytest.mark.archs("sm_90")
-each_version = pytest.mark.parametrize("version", ["decode", "mma", "simple"])
-
-
-class Paged:
-    """Sequences on shuffled pages. Every other place in the caches holds NaN."""
-
-    def __init__(self, lengths, page_size=16, new=1, dtype=bfloat16, size=64, index="int32"):
-        batch, width = len(lengths), max(lengths) // page_size + 1
-        self.q = random((batch, 6, new, size), dtype)
-        self.k, self.v = random((2, batch, 2, width * page_size, size), dtype, 1)
-        order = np.random.default_rng(0).permutation(batch * width)
-        self.table = order.reshape(batch, width).astype(index)
-        self.lengths = np.array(lengths, index)
-        self.caches = poison((2, batch * width, page_size, 2, size), dtype)
-        for b, length in enumerate(lengths):
-            pages, rows = np.divmod(np.arange(length), page_size)
-            for cache, x in zip(self.caches, (self.k, self.v)):
-                cache[self.table[b, pages], rows] = x[b, :, :length].swapaxes(0, 1)
-
-    def check(self, backend, lengths=None, version="auto", config=None, **options):
-        arrays = (self.q, *self.caches, self.table, self.lengths)
-        choices = {"version": version, "config": config}
-        result, lse, launches = run(
-            backend, tc.attention_paged, arrays, self.q.shape, **choices, **options
-        )
-        for b, length in enumerate(lengths or self.lengths):
-            own = self.q[b, None], self.k[b, None, :, :length], self.v[b, None, :, :length]
-            want, want_lse = reference(*own, **options)
-            assert_close(result[b, None], *want)
-            assert_close(lse[b, None], *want_lse)
-        return launches
+each_version = pytest.mark.parametrize("version", KERNELS)
 
 
 @hopper
-@each_version
-@pytest.mark.parametrize("page_size", [1, 16, 23, 256])
+@pytest.mark.parametrize(
+    ("version", "page_size"),
+    [
+        *itertools.product(["decode", "mma", "simple"], [1, 16, 23, 256]),
+        *itertools.product(["wgmma"], [16, 24, 256]),
+    ],
+)
 def test_page_sizes(backend, version, page_size):
     Paged([0, 1, 31, 32, 33, 150], page_size).check(backend, **kernel(version))
 
@@ -66,7 +44,8 @@ def test_several_new_tokens_are_causal(backend, version, lengths, new, left):
 @pytest.mark.parametrize(("dtype", "size"), [("float16", 128), ("float16", 96), ("float32", 20)])
 def test_nothing_named(backend, dtype, size):
     launches = Paged([700, 90], dtype=dtype, size=size, index="int64").check(backend)
-    assert main_launch(launches).config.split_kv > 1
+    config = main_launch(launches).config
+    assert (config.shares or config.split_kv) > 1
 
 
 @hopper
@@ -124,14 +103,6 @@ def test_a_wide_page_number_does_not_wrap(backend):
     paged.table[1, 0] += 2**32
     paged.k[1, :, :16] = paged.v[1, :, :16] = 0
     paged.check(backend)
-
-
-def append(backend, caches, k, v, table, lengths):
-    """Returns the bits of the caches."""
-    caches = backend.put(caches)
-    arrays = map(backend.put, (k, v, table, lengths))
-    assert tc.kv_append(caches[0], caches[1], *arrays) is None
-    return backend.get(caches).view(f"u{k.itemsize}")
 
 
 @pytest.mark.parametrize(("dtype", "size"), [(bfloat16, 64), ("float32", 5)])

@@ -22,10 +22,17 @@ def dense(queries=2048, keys=2048, size=128, heads=(32, 8), batch=2, dtype=bfloa
     return blank((batch, heads[0], queries, size), dtype), k, k
 
 
-def paged(batch=8, width=128, dtype=bfloat16):
-    cache = blank((1000, 16, 8, 128), dtype)
+def paged(batch=8, width=128, dtype=bfloat16, new=1, page_size=16):
+    cache = blank((1000, page_size, 8, 128), dtype)
     table, lengths = blank((batch, width), "i4"), blank(batch, "i4")
-    return blank((batch, 32, 1, 128), dtype), cache, cache, table, lengths
+    return blank((batch, 32, new, 128), dtype), cache, cache, table, lengths
+
+
+def packed(tokens):
+    return blank((tokens, 32, 128), bfloat16), *paged()[1:]
+
+
+STARTS = {"cu_seqlens_q": blank(9, "i4")}
 
 
 def varlen(tokens=9000, sequences=7):
@@ -64,12 +71,19 @@ def test_keys_are_split_only_to_fill_the_gpu(arch):
     assert main(plan_of(arch, tc.attention, *dense(4096, 4096))).config.split_kv == 1
 
 
-def test_a_wide_page_table_is_split_in_case_one_sequence_is_long():
-    narrow, wide = (
-        main(plan_of("sm_90", tc.attention_paged, *paged(64, width))).config.split_kv
-        for width in (256, 2048)
-    )
-    assert narrow <= 2 and wide >= 4
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_paged_decoding_fills_the_gpu_with_shares(arch):
+    launch = main(plan_of(arch, tc.attention_paged, *paged(64, 2048)))
+    assert launch.config.shares and launch.grid[0] >= 2 * DEVICES[parse_arch(arch, "")].sm_count
+    for arrays in paged(1, 2048), paged(64, 8):  # one sequence, and only short ones
+        assert main(plan_of(arch, tc.attention_paged, *arrays)).config.shares is None
+    assert main(plan_of(arch, tc.attention_paged, *packed(8), **STARTS)).config.shares
+
+
+@pytest.mark.parametrize(("page_size", "version"), [(16, "wgmma"), (256, "wgmma"), (1, "mma")])
+def test_paged_prefill_takes_wgmma_if_tma_can_load_its_pages(page_size, version):
+    arrays = paged(new=500, page_size=page_size)
+    assert main(plan_of("sm_90", tc.attention_paged, *arrays)).version == version
 
 
 @pytest.mark.parametrize(("arch", "stages"), [("sm_90", 2), ("sm_80", 1)])
@@ -170,7 +184,12 @@ def append(q, k_cache, v_cache, table, lengths, new=(8, 8, 1, 128), dtype=bfloat
         (tc.attention_paged, replaced(paged(), 3, (7, 9)), {}, ValueError, r"\(7, 9\).*batch is 8"),
         (tc.attention_paged, replaced(paged(), 4, dtype="f4"), {}, TypeError, "lengths is float32"),
         (tc.attention_paged, replaced(paged(), 3, (8,)), {}, ValueError, "page_table.*2 axes"),
-        (tc.attention_paged, paged(), {"version": "wgmma"}, tc.ConfigError, "paged"),
+        (tc.attention_paged, paged(page_size=4), {"version": "wgmma"}, tc.ConfigError, "8, not 4"),
+        (tc.attention_paged, paged(), STARTS, ValueError, "q has shape.*3 axes"),
+        (tc.attention_paged, paged(), {"max_seqlen_q": 1}, ValueError, "without cu_seqlens_q"),
+        (tc.attention_paged, packed(9), {"cu_seqlens_q": blank(8, "i4")}, ValueError, "batch is 7"),
+        (tc.attention_paged, packed(9), {"cu_seqlens_q": blank(0, "i4")}, ValueError, "0 entries"),
+        (tc.attention_paged, packed(9), STARTS | {"max_seqlen_q": -1}, ValueError, "q is -1"),
         (tc.attention_varlen, replaced(varlen(), 3, (3,)), LONGEST, ValueError, "3 entries.* 8"),
         (tc.attention_varlen, replaced(varlen(), 4, dtype="i8"), LONGEST, TypeError, "int64"),
         (tc.attention_varlen, (*dense(), *varlen()[3:]), LONGEST, ValueError, "3 axes"),
@@ -202,6 +221,8 @@ def test_bad_sequences(function, arrays, options, error, message):
         ("sm_90", "mma", {"block_m": 48}, "power of two"),
         ("sm_90", "mma", {"warp_m": 64}, "16 or 32"),
         ("sm_86", "mma", {"block_n": 128, "stages": 2}, "shared memory.*101376"),
+        ("sm_90", "decode", {"shares": 4}, "shares needs a paged cache"),
+        ("sm_90", "mma", {"decodes_apart": True}, "cu_seqlens_q"),
         ("sm_90", "simple", {"block_n": 12}, "12.* 8"),
         ("sm_90", "auto", {"split_kv": 1000}, "(?s)no version.*1000"),
         ("sm_90", "auto", {"block_m": 0}, "positive integer"),
@@ -244,6 +265,7 @@ def test_the_usual_calls_compile_for_every_gpu(arch):
         ("sm_90", tc.attention, dense(size=256, dtype="f8"), {}),
         ("sm_90", tc.attention_varlen, varlen(), LONGEST),
         ("sm_80", tc.attention_varlen, varlen(), LONGEST),
+        ("sm_90", tc.attention_paged, packed(4000), STARTS),
     ],
 )
 def test_other_defaults_neither_spill_nor_serialize(arch, function, arrays, options):

@@ -134,6 +134,8 @@ def attention_paged(
     page_table: Any,
     lengths: Any,
     *,
+    cu_seqlens_q: Any = None,
+    max_seqlen_q: int | None = None,
     causal: bool | str = False,
     scale: float | None = None,
     window: Window | None = None,
@@ -148,8 +150,13 @@ def attention_paged(
 
     The caches are (pages, page size, heads, head size). Sequence b has `lengths[b]` keys, the new
     ones included, on the pages `page_table[b]`. Both are read on the device, so a captured call
-    follows them as they change. `causal=True` means bottom right. The other options are those of
-    `attention`.
+    follows them as they change. `causal=True` means bottom right.
+
+    cu_seqlens_q: q is packed as (tokens, heads, head size), and sequence b has the queries from
+        `cu_seqlens_q[b]` up to `cu_seqlens_q[b + 1]`. The log-sum-exp is then (heads, tokens).
+    max_seqlen_q: the most that one has. It only guides the choice of kernels.
+
+    The other options are those of `attention`.
     """
     inputs = {
         "q": q,
@@ -158,21 +165,38 @@ def attention_paged(
         "page_table": page_table,
         "lengths": lengths,
     }
-    options = (causal, version, config, None, None)
+    if cu_seqlens_q is not None:
+        inputs["cu_seqlens_q"] = cu_seqlens_q
+    if max_seqlen_q is not None and type(max_seqlen_q) is not int:
+        max_seqlen_q = _as_hint(max_seqlen_q)
+    options = (causal, version, config, max_seqlen_q, None)
     return _attend(PAGED, inputs, options, window, scale, softcap, return_lse, out, stream)
 
 
 def kv_append(
-    k_cache: Any, v_cache: Any, k: Any, v: Any, page_table: Any, lengths: Any, *, stream: Any = None
+    k_cache: Any,
+    v_cache: Any,
+    k: Any,
+    v: Any,
+    page_table: Any,
+    lengths: Any,
+    *,
+    cu_seqlens: Any = None,
+    stream: Any = None,
 ) -> None:
     """Writes k and v, (batch, heads, new tokens, head size), into the caches of `attention_paged`.
 
     `lengths` already includes the new tokens, which become each sequence's last. A token with no
     place in the page table, or on a page that does not exist, is dropped.
+
+    cu_seqlens: k and v are packed as (tokens, heads, head size), and sequence b has the tokens from
+        `cu_seqlens[b]` up to `cu_seqlens[b + 1]`.
     """
     if k_cache is None or v_cache is None:
         raise TypeError("k_cache or v_cache is None; pass the arrays to write into")
     inputs = {"k": k, "v": v, "page_table": page_table, "lengths": lengths}
+    if cu_seqlens is not None:
+        inputs["cu_seqlens"] = cu_seqlens
     call(KV_APPEND, (), inputs, (k_cache, v_cache), stream=stream)
 
 

@@ -34,10 +34,11 @@ class Options(NamedTuple):
 
 def infer_results(form: Form, request: Request) -> list[Result]:
     q, v_name = request.arrays["q"], "v_cache" if form == "paged" else "v"
-    require_axes(q, "q", PACKED if form == "varlen" else BATCHED)
+    is_packed = "cu_seqlens_q" in request.arrays
+    require_axes(q, "q", PACKED if is_packed else BATCHED)
     require_axes(request.arrays[v_name], v_name, _KEY_AXES[form])
     shape = (*q.shape[:-1], request.arrays[v_name].shape[-1])
-    if form == "varlen":
+    if is_packed:
         results = [Result(shape, q.dtype), Result((shape[1], shape[0]), dt.real_of(q.dtype))]
     else:
         results = [Result(shape, q.dtype, order_of(q)), Result(shape[:-1], dt.real_of(q.dtype))]
@@ -52,7 +53,8 @@ def order_of(x: Operand) -> tuple[int, ...] | None:
 def check_problem(form: Form, request: Request, results: Sequence[Operand]) -> Problem:
     arrays, options = request.arrays, request.options
     k_name, v_name = ("k_cache", "v_cache") if form == "paged" else ("k", "v")
-    q = standard_view(arrays["q"], "q", PACKED if form == "varlen" else BATCHED)
+    is_packed = "cu_seqlens_q" in arrays
+    q = standard_view(arrays["q"], "q", PACKED if is_packed else BATCHED)
     k, v = (standard_view(arrays[name], name, _KEY_AXES[form]) for name in (k_name, v_name))
     require_one_float({"q": q, k_name: k, v_name: v})
     if k.shape[:3] != v.shape[:3]:
@@ -73,7 +75,7 @@ def check_problem(form: Form, request: Request, results: Sequence[Operand]) -> P
     real = dt.real_of(q.dtype)
     scalars = {name: Scalar(index, real) for index, name in enumerate(request.numbers)}
     out, lse = results[0], results[1].with_axis(-1) if len(results) > 1 else None
-    if form == "varlen":
+    if is_packed:
         out, lse = standard_view(out, "out", PACKED), lse and lse.with_axis(0)
     return Problem(
         form=form,
@@ -81,6 +83,7 @@ def check_problem(form: Form, request: Request, results: Sequence[Operand]) -> P
         k=k,
         v=v,
         out=out,
+        is_packed=is_packed,
         lse=lse,
         left=left,
         right=right,
@@ -135,6 +138,16 @@ def check_pages(arrays: Mapping[str, Operand], batch: int, cache: Operand) -> in
     return capacity
 
 
+def check_starts(arrays: Mapping[str, Operand], name: str) -> Operand:
+    starts = _indices(arrays, name, ("sequences + 1",))
+    if not 1 <= starts.size <= MAX_LENGTH:
+        raise ValueError(
+            f"{name} has {starts.size} entries; it needs the start of every sequence and the end "
+            f"of the last, {MAX_LENGTH} at most"
+        )
+    return starts
+
+
 def _indices(arrays: Mapping[str, Operand], name: str, axes: tuple[str, ...]) -> Operand:
     x = arrays[name]
     if x.dtype not in (dt.INT32, dt.INT64):
@@ -180,41 +193,61 @@ def _dense(arrays: Mapping[str, Operand], q: Operand, k: Operand, _: Options) ->
 def _varlen(
     arrays: Mapping[str, Operand], q: Operand, k: Operand, options: Options
 ) -> dict[str, Any]:
-    starts, key_starts = (_indices(arrays, f"cu_seqlens_{x}", ("sequences + 1",)) for x in "qk")
+    starts, key_starts = (check_starts(arrays, f"cu_seqlens_{x}") for x in "qk")
     if starts.dtype != key_starts.dtype:
         raise TypeError(
             f"cu_seqlens_q is {starts.dtype}, but cu_seqlens_k is {key_starts.dtype}; convert one"
         )
-    if starts.shape != key_starts.shape or not 1 <= starts.size <= MAX_LENGTH:
+    if starts.shape != key_starts.shape:
         raise ValueError(
             f"cu_seqlens_q has {starts.size} entries and cu_seqlens_k {key_starts.size}; each "
-            f"needs the start of every sequence and the end of the last, {MAX_LENGTH} at most"
+            "needs the start of every sequence and the end of the last"
         )
-    longest = []
-    for name, x, length in ("q", q, options.max_seqlen_q), ("k", k, options.max_seqlen_k):
-        if isinstance(length, str) and length == UNREAD:  # twice the mean is as good a guess as any
-            length = 2 * x.shape[2] // max(starts.size - 1, 1)
-        elif not _is_count(length):
-            raise ValueError(f"max_seqlen_{name} is {length!r}; pass an integer, 0 or more")
-        longest.append(apply(_within, length, x.shape[2]))
     return {
         "sequences": starts.size - 1,
         "keys": k.shape[2],
-        "longest": tuple(longest),
+        "longest": (
+            _longest("max_seqlen_q", options.max_seqlen_q, q, starts),
+            _longest("max_seqlen_k", options.max_seqlen_k, k, starts),
+        ),
         "query_starts": starts,
         "key_counts": key_starts,
     }
 
 
-def _paged(arrays: Mapping[str, Operand], q: Operand, k: Operand, _: Options) -> dict[str, Any]:
-    keys = check_pages(arrays, q.shape[0], k)
+def _paged(
+    arrays: Mapping[str, Operand], q: Operand, k: Operand, options: Options
+) -> dict[str, Any]:
+    starts, hint = None, options.max_seqlen_q
+    sequences, _, queries, _ = q.shape
+    if "cu_seqlens_q" in arrays:
+        starts = check_starts(arrays, "cu_seqlens_q")
+        sequences = starts.size - 1
+        if hint is None or (
+            isinstance(hint, str) and hint == UNREAD
+        ):  # all but one may be decoding
+            hint = apply(max, queries - sequences + 1, 1)
+        queries = _longest("max_seqlen_q", hint, q, starts)
+    elif hint is not None:
+        raise ValueError(f"max_seqlen_q is {hint!r} without cu_seqlens_q; pass both, or neither")
+    keys = check_pages(arrays, sequences, k)
     return {
-        "sequences": q.shape[0],
+        "sequences": sequences,
         "keys": keys,
-        "longest": (q.shape[2], keys),
+        "longest": (queries, keys),
+        "query_starts": starts,
         "key_counts": arrays["lengths"],
         "page_table": arrays["page_table"],
     }
+
+
+def _longest(name: str, hint: Any, x: Operand, starts: Operand) -> int:
+    if isinstance(hint, str) and hint == UNREAD:  # twice the mean is as good a guess as any
+        hint = 2 * x.shape[2] // max(starts.size - 1, 1)
+    elif not _is_count(hint):
+        raise ValueError(f"{name} is {hint!r}; pass an integer, 0 or more")
+    longest: int = apply(_within, hint, x.shape[2])
+    return longest
 
 
 def _band(form: Form, options: Options, queries: int, keys: int) -> tuple[int, int, bool]:

@@ -10,6 +10,7 @@ from ...core._select import require_fields
 from ...runtime._arch import Device
 from ...runtime._errors import ConfigError
 from ._problem import Problem
+from ._shares import MAX_SHARES, chosen_shares, share_bytes, suits_shares
 from ._versions import Tiling, Version
 
 _MAX_SPLITS = 256
@@ -17,8 +18,9 @@ _SECTION_BYTES = 24 * 2**20  # of keys and values; half an H100's L2 cache
 _TILE_CYCLES = 1500  # to start and to finish a tile
 _MERGE_CYCLES = 4000
 MAX_SPLIT_BYTES = 64 * 10**6
-# Paged lengths are unknown, and one far above the others would run alone. Splits insure against
-# that, at a price for equal lengths: 3% for two and 4% for four (H100, 64 sequences of 4096).
+# Paged lengths are unknown, and without shares one far above the others would run alone. Splits
+# insure against that, at a price for equal lengths: 3% for two and 4% for four (H100, 64 sequences
+# of 4096).
 _LONE_SEQUENCE_SHARE = 1 / 16
 
 
@@ -26,7 +28,7 @@ def tile_grid(version: Version, tiling: Tiling, problem: Problem) -> tuple[int, 
     """The heads, over all batches, that have tiles of their own; and each one's tiles of rows."""
     packed = problem.group if version.packs_heads else 1
     heads, rows = problem.q.shape[0] * problem.q.shape[1] // packed, problem.queries * packed
-    if problem.form == "varlen":
+    if problem.is_packed:
         return heads, rows // tiling.block_m + problem.sequences
     return heads, ceil_div(rows, tiling.block_m)
 
@@ -49,7 +51,8 @@ def tilings(
         cycles = {split: _cycles(version, split, problem, device) for split in splits}
         best = min(cycles, key=cycles.__getitem__)
         schedule = _schedule(version, best, problem, device)
-        found.append((replace(best, **{**schedule, **given}), cycles[best]))
+        serving = _serving(version, best, problem, device, given)
+        found.append((replace(best, **{**schedule, **serving, **given}), cycles[best]))
     if not found:
         raise errors[0]
     return found
@@ -67,6 +70,28 @@ def _check(version: Version, tiling: Tiling, problem: Problem, device: Device) -
         raise ConfigError(f"block_n is {tiling.block_n}; with a boolean mask, use 128 or less")
     if tiling.split_kv > _MAX_SPLITS:
         raise ConfigError(f"split_kv is {tiling.split_kv}; use {_MAX_SPLITS} or fewer")
+    if tiling.shares is not None:
+        if problem.form != "paged" or tiling.split_kv > 1:
+            raise ConfigError("shares needs a paged cache, and takes the place of split_kv")
+        if tiling.shares > MAX_SHARES:
+            raise ConfigError(f"shares is {tiling.shares}; use {MAX_SHARES} or fewer")
+    if tiling.decodes_apart and not (problem.form == "paged" and problem.is_packed):
+        raise ConfigError("decodes_apart needs a paged cache and cu_seqlens_q")
+
+
+def _serving(
+    version: Version, tiling: Tiling, problem: Problem, device: Device, given: dict[str, Any]
+) -> dict[str, Any]:
+    """What a paged call does about sequences that differ, which it cannot see."""
+    if "shares" in given:
+        return {"split_kv": 1}
+    if "shares" in version.fields and "split_kv" not in given and suits_shares(problem):
+        shares = chosen_shares(tiling, problem, device)
+        if share_bytes(replace(tiling, shares=shares), problem) <= MAX_SPLIT_BYTES:
+            return {"shares": shares, "split_kv": 1}
+    if "decodes_apart" in version.fields and problem.form == "paged" and problem.is_packed:
+        return {"decodes_apart": problem.queries < problem.sequences * problem.longest[0]}
+    return {}
 
 
 def _splits(version: Version, tiling: Tiling, problem: Problem, device: Device) -> Iterator[Tiling]:
@@ -88,7 +113,7 @@ def _split_bytes(problem: Problem) -> int:
 def _steps(
     version: Version, tiling: Tiling, problem: Problem, queries: int, keys: int
 ) -> list[int]:
-    """The steps of some evenly spaced tiles of one sequence, as Problem::find_keys counts them."""
+    """The steps of some evenly spaced tiles of one sequence, as Problem::take_tile counts them."""
     packed = problem.group if version.packs_heads else 1
     shift = keys - queries if problem.bottom_right else 0
     tiles, counts = ceil_div(queries * packed, tiling.block_m), []
@@ -107,8 +132,11 @@ def _cycles(version: Version, tiling: Tiling, problem: Problem, device: Device) 
     steps = _steps(version, tiling, problem, *problem.longest)
     longest, mean = ceil_div(max(steps), splits), statistics.fmean(steps) / splits
     readers = heads * row_tiles / (problem.sequences * problem.k.shape[1])  # of each key
-    if problem.form == "varlen":
-        usual = (ceil_div(n, problem.sequences) for n in (problem.queries, problem.keys))
+    if problem.is_packed:
+        keys = (
+            problem.keys if problem.form == "paged" else ceil_div(problem.keys, problem.sequences)
+        )
+        usual = ceil_div(problem.queries, problem.sequences), keys
         mean = statistics.fmean(_steps(version, tiling, problem, *usual)) / splits
     bytes_per_cycle = device.memory_gb_per_s * 1e3 / device.clock_mhz
     step_bytes = tiling.block_n * sum(problem.padded_sizes) * problem.dtype.size / readers
@@ -136,7 +164,8 @@ def _schedule(version: Version, tiling: Tiling, problem: Problem, device: Device
     heads, row_tiles = tile_grid(version, tiling, problem)
     sharing = 1 if version.packs_heads else problem.group
     steps = _steps(version, tiling, problem, *problem.longest)
-    if max(steps) - min(steps) <= 1 and problem.form != "varlen":
+    is_known = not problem.is_packed and (problem.form == "dense" or version.header != "wgmma")
+    if is_known and max(steps) - min(steps) <= 1:
         # With one tile each, all heads go abreast: a cache may keep them side by side.
         return {"section_heads": heads if row_tiles == 1 else sharing}
     head_bytes = problem.longest[1] * sum(problem.padded_sizes) * problem.dtype.size

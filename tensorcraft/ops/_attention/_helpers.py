@@ -3,14 +3,16 @@
 import math
 from collections.abc import Sequence
 
-from ...core._builder import PlanBuilder, ceil_div, round_up
+from ...core._builder import PlanBuilder, Struct, ceil_div, round_up
 from ...core._task import task_kernel
 from ...runtime import _dtypes as dt
 from ...runtime._operand import Operand
 from ...runtime._plan import Address
+from ...runtime._sizes import apply
 from ._problem import (
     Problem,
     array_struct,
+    by_start,
     counts_struct,
     has_whole_vectors,
     index_type,
@@ -18,7 +20,7 @@ from ._problem import (
 )
 
 _THREADS = 256
-_SPLITS_PER_WARP = 8  # as Merge::kChunk
+_SPLITS_PER_WARP = 8  # as Part::kChunk
 
 
 def copy_lines(
@@ -26,6 +28,7 @@ def copy_lines(
     pairs: Sequence[tuple[Operand, Operand]],
     table: Operand | None = None,
     lengths: Operand | None = None,
+    starts: Operand | None = None,
 ) -> None:
     """Copies one or two sources to their targets: line for line, or through a page table."""
     source, target = pairs[0]
@@ -41,7 +44,9 @@ def copy_lines(
         "pairs": [*copies, nothing][:2],
         "pages": pages_struct(table, target),
         "lengths": counts_struct(lengths),
+        "starts": counts_struct(starts),
         "count": count,
+        "sequences": table.shape[0] if table else 0,
         "heads": source.shape[1],
         "rows": source.shape[2],
         "capacity": table.shape[1] * target.shape[2] if table else 0,
@@ -50,6 +55,7 @@ def copy_lines(
         "Element": {2: "u16", 4: "u32", 8: "u64"}[source.dtype.size],
         "PageIndex": index_type(table),
         "Count": index_type(lengths),
+        "Start": index_type(starts),
     }
     kernel = task_kernel("attention", "copy_lines", types, kVector=vector)
     builder.launch(kernel, ceil_div(count, _THREADS), _THREADS, [task])
@@ -108,6 +114,40 @@ def merge(builder: PlanBuilder, problem: Problem, sums: Operand, totals: Operand
         "value_size": problem.out.shape[3],
         "column_tiles": column_tiles,
     }
-    types = {"Element": problem.dtype.cpp, "Count": index_type(problem.query_starts)}
-    threads = 32 * min(ceil_div(splits, _SPLITS_PER_WARP), 16)
+    types = {"Element": problem.dtype.cpp, "Start": index_type(problem.query_starts)}
+    threads = _merging_threads(splits)
     builder.launch(task_kernel("attention", "merge", types), rows * column_tiles, threads, [task])
+
+
+def merge_shares(
+    builder: PlanBuilder, problem: Problem, parts: Problem, sharing: Struct, block_m: int
+) -> None:
+    """Makes the results from the `out` and `lse` of `parts`."""
+    heads, padded = problem.k.shape[1], problem.padded_sizes[1]
+    usual_rows = problem.longest[0] * problem.group
+    task = {
+        "sums": Address.of(parts.out),
+        "totals": array_struct(parts.lse)["data"],
+        "out": array_struct(by_start(problem, problem.out)),
+        "lse": array_struct(problem.lse and by_start(problem, problem.lse)),
+        "query_starts": counts_struct(problem.query_starts),
+        "sharing": sharing,
+        "heads": heads,
+        "group": problem.group,
+        "queries": problem.queries,
+        "usual_rows": usual_rows,
+        "value_size": problem.out.shape[3],
+    }
+    types = {"Element": problem.dtype.cpp, "Start": index_type(problem.query_starts)}
+    kernel = task_kernel(
+        "attention", "merge_shares", types, kBlockM=block_m, kPaddedValueSize=padded
+    )
+    blocks = problem.sequences * heads * usual_rows * ceil_div(padded, 128)
+    # Twice the mean number of parts, since one sequence may have most of them.
+    threads = _merging_threads(ceil_div(2 * sharing["count"], problem.sequences))
+    builder.launch(kernel, blocks, threads, [task])
+
+
+def _merging_threads(parts: int) -> int:
+    warps: int = apply(min, ceil_div(parts, _SPLITS_PER_WARP), 16)  # as Part::kMostWarps
+    return 32 * warps

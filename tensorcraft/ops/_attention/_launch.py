@@ -7,14 +7,17 @@ from dataclasses import replace
 from ...core import _tma
 from ...core._builder import MAX_BLOCKS, PlanBuilder, Struct
 from ...jit._render import KernelSpec
+from ...runtime import _dtypes as dt
 from ...runtime._arch import Device
+from ...runtime._errors import ConfigError
 from ...runtime._operand import Operand
-from ...runtime._plan import TensorMap, Word
+from ...runtime._plan import Address, TensorMap, Word
 from ...runtime._sizes import apply
 from . import _helpers
 from ._config import AttentionConfig
 from ._cost import tile_grid
 from ._problem import (
+    MAX_LENGTH,
     Problem,
     array_struct,
     counts_struct,
@@ -24,28 +27,65 @@ from ._problem import (
     index_type,
     pages_struct,
 )
-from ._versions import Tiling, Version
+from ._problem import by_start as by_start
+from ._shares import Lines, tiling_apart
+from ._versions import Decode, Tiling, Version, Wgmma, require_readable_cache
+
+_NO_SHARING = dict.fromkeys(("spans", "count", *Lines._fields), 0)
 
 
 def add_launches(builder: PlanBuilder, version: Version, tiling: Tiling, problem: Problem) -> None:
-    q, k, v = (
-        readable(builder, version.header, problem, x) for x in (problem.q, problem.k, problem.v)
-    )
-    passed = replace(problem, q=q, k=k, v=v)
+    require_readable_cache(version, problem)
+    problem = replace(problem, q=readable(builder, version.header, problem, problem.q))
+    if problem.form != "paged":
+        k, v = (readable(builder, version.header, problem, x) for x in (problem.k, problem.v))
+        problem = replace(problem, k=k, v=v)
     if problem.mask is not None and problem.mask_kind == "Bits":
-        passed = replace(passed, mask=_helpers.mask_bits(builder, problem.mask, tiling.block_n))
-    if tiling.split_kv == 1:
-        _launch(builder, version, tiling, passed)
-        return
+        problem = replace(problem, mask=_helpers.mask_bits(builder, problem.mask, tiling.block_n))
 
+    if tiling.shares is not None:
+        _in_shares(builder, tiling, problem)
+    elif tiling.decodes_apart:
+        decoding, most_queries = tiling_apart(problem, builder.device)
+        # In this order, since the merge of fixed splits also writes the rows that they left out.
+        _in_splits(builder, version, tiling, problem, most_queries)
+        _in_shares(builder, decoding, replace(problem, longest=(1, problem.keys)), most_queries)
+    else:
+        _in_splits(builder, version, tiling, problem)
+
+
+def _in_splits(
+    builder: PlanBuilder, version: Version, tiling: Tiling, problem: Problem, short_queries: int = 0
+) -> None:
+    if tiling.split_kv == 1:
+        _launch(builder, version, tiling, problem, short_queries)
+        return
     rows = (tiling.split_kv, *problem.out.shape[:3])
     sums = builder.scratch((*rows, problem.padded_sizes[1]), problem.real)
     totals = builder.scratch((*rows, 2), problem.real)
     # The first split of each. The kernel counts totals in pairs.
     out = Operand.contiguous(sums.buffer, sums.shape[1:], problem.real)
     lse = Operand.contiguous(totals.buffer, (*rows[1:], 1), problem.real)
-    _launch(builder, version, tiling, replace(passed, out=out, lse=lse))
+    _launch(builder, version, tiling, replace(problem, out=out, lse=lse), short_queries)
     _helpers.merge(builder, problem, sums, totals)
+
+
+def _in_shares(
+    builder: PlanBuilder, tiling: Tiling, problem: Problem, most_queries: int | None = None
+) -> None:
+    lines, heads = Lines.of(problem, most_queries), problem.k.shape[1]
+    count = lines.total(tiling)
+    if count > MAX_LENGTH:
+        raise ConfigError(
+            f"the shares would leave {count} parts, and the limit is {MAX_LENGTH}; split the call"
+        )
+    sums = builder.scratch((1, count, heads, problem.padded_sizes[1]), dt.FLOAT32)
+    totals = builder.scratch((1, count, heads, 1), dt.INT64)  # pairs of floats
+    spans = builder.scratch((lines.row_lines, 2), dt.INT32)
+    sharing = {"spans": Address.of(spans), "count": tiling.shares, **lines._asdict()}
+    parts = replace(problem, out=sums.permuted([0, 2, 1, 3]), lse=totals.permuted([0, 2, 1, 3]))
+    _launch(builder, Decode(), tiling, parts, sharing=sharing, is_main=most_queries is None)
+    _helpers.merge_shares(builder, problem, parts, sharing, tiling.block_m)
 
 
 def readable(builder: PlanBuilder, header: str, problem: Problem, x: Operand) -> Operand:
@@ -58,13 +98,6 @@ def readable(builder: PlanBuilder, header: str, problem: Problem, x: Operand) ->
     return x if is_fine else _helpers.aligned_copy(builder, x)
 
 
-def by_start(problem: Problem, x: Operand) -> Operand:
-    """For packed sequences, a view whose batch index is the token at which a sequence starts."""
-    if problem.form != "varlen":
-        return x
-    return x.view((x.shape[2], *x.shape[1:]), (x.strides[2], *x.strides[1:]))
-
-
 def maps_and_planes(
     arrays: Iterable[Operand], boxes: Iterable[tuple[int, int]]
 ) -> list[TensorMap | Struct]:
@@ -73,21 +106,33 @@ def maps_and_planes(
     return [*(x.map for x in mapped), *planes]
 
 
-def _launch(builder: PlanBuilder, version: Version, tiling: Tiling, problem: Problem) -> None:
+def _launch(
+    builder: PlanBuilder,
+    version: Version,
+    tiling: Tiling,
+    problem: Problem,
+    short_queries: int = 0,
+    sharing: Struct = _NO_SHARING,
+    is_main: bool = True,
+) -> None:
     device = builder.device
     heads, row_tiles = tile_grid(version, tiling, problem)
     blocks = tiles = heads * row_tiles * tiling.split_kv
+    if tiling.shares is not None:
+        blocks = tiles = tiling.shares * problem.k.shape[1]
     if tiles > MAX_BLOCKS:
         raise ValueError(
             f"attention has {tiles} tiles, and the limit is {MAX_BLOCKS}; split the call"
         )
-    inputs = [by_start(problem, x) for x in (problem.q, problem.k, problem.v)]
+    inputs = [by_start(problem, problem.q)]
+    inputs += (
+        x if problem.form == "paged" else by_start(problem, x) for x in (problem.k, problem.v)
+    )
     maps: list[TensorMap | Struct] = []
     tickets: Word = 0
     if version.header == "wgmma":
-        boxes = zip(
-            (64, tiling.block_n, tiling.block_n), (problem.padded_sizes[0], *problem.padded_sizes)
-        )
+        keys = Wgmma.box_keys(tiling, problem)
+        boxes = zip((64, keys, keys), (problem.padded_sizes[0], *problem.padded_sizes))
         maps = maps_and_planes(inputs, boxes)
         blocks = apply(min, tiles, device.sm_count)
         tickets = _helpers.cleared_tickets(builder) if tiling.dynamic_schedule else 0
@@ -120,6 +165,8 @@ def _launch(builder: PlanBuilder, version: Version, tiling: Tiling, problem: Pro
             "tickets": tickets,
         },
         "dropout": dropout_struct(problem.dropout),
+        "short_queries": short_queries,
+        "sharing": sharing,
     }
     footprint = version.footprint(tiling, problem, device)
     builder.launch(
@@ -128,7 +175,7 @@ def _launch(builder: PlanBuilder, version: Version, tiling: Tiling, problem: Pro
         footprint.threads,
         [*maps, struct],
         shared_bytes=footprint.shared_bytes,
-        version=version.name,
+        version=version.name if is_main else None,
         config=AttentionConfig(**{name: getattr(tiling, name) for name in version.fields}),
     )
 
@@ -136,15 +183,17 @@ def _launch(builder: PlanBuilder, version: Version, tiling: Tiling, problem: Pro
 def _kernel(version: Version, tiling: Tiling, problem: Problem, device: Device) -> KernelSpec:
     footprint, mask = version.footprint(tiling, problem, device), problem.mask
     is_additive = mask is not None and problem.mask_kind == "Additive"
-    is_capped, is_split = problem.softcap is not None, tiling.split_kv > 1
+    is_capped, is_split = problem.softcap is not None, tiling.leaves_parts
     types = {
         "Element": problem.dtype.cpp,
         "MaskElement": mask.dtype.cpp if mask and is_additive else "u32",
+        "Start": index_type(problem.query_starts),
         "Count": index_type(problem.key_counts),
         "PageIndex": index_type(problem.page_table),
     }
     constants: dict[str, Hashable] = {
         "kForm": f"Form::k{problem.form.capitalize()}",
+        "kHasStarts": problem.is_packed,
         "kSize": problem.k.shape[3],
         "kValueSize": problem.v.shape[3],
         "kPaddedSize": problem.padded_sizes[0],
@@ -160,6 +209,7 @@ def _kernel(version: Version, tiling: Tiling, problem: Problem, device: Device) 
         "kSlabs": tiling.warp_m // 16,
         "kPacksHeads": version.packs_heads,
         "kSplitsKeys": is_split,
+        "kShares": tiling.shares is not None,
         "kLazyRescale": tiling.lazy_rescale,
         "kStoresVectors": not is_split and has_whole_vectors(problem.out),
         "kThreads": footprint.threads,

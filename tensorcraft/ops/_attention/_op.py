@@ -65,6 +65,7 @@ class _Attending(Tunable):
             f"sequences={problem.sequences} longest={shape_key(problem.longest)}",
             f"window={','.join(_reach(n) for n in (problem.left, problem.right))}",
             *["bottom_right"] * problem.bottom_right,
+            *["packed"] * (problem.form == "paged" and problem.is_packed),
             *["softcap"] * (problem.softcap is not None),
             *["dropout"] * (problem.dropout is not None),
             *([f"mask={layout_key(mask)}"] if mask else []),
@@ -80,8 +81,12 @@ class _Attending(Tunable):
         return self.problem.dtype
 
     def suits(self, variant: Variant) -> bool:
-        rows = self.problem.longest[0] * self.problem.group
-        return variant.name != "decode" or rows <= Decode.most_rows
+        problem = self.problem
+        queries, is_paged = problem.longest[0], problem.form == "paged"
+        if variant.name == "decode":  # only it can even out paged lengths
+            return queries * problem.group <= Decode.most_rows or (is_paged and queries <= 8)
+        # Heads share no tile in wgmma, and so would leave over half of its rows empty.
+        return variant.name != "wgmma" or not is_paged or queries > 32
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -90,21 +95,23 @@ class _Attending(Tunable):
 
     def resized(self, sizes: tuple[int, ...]) -> "_Attending":
         problem, (sequences, queries, keys, most_queries, most_keys) = self.problem, sizes
-        batch = 1 if problem.form == "varlen" else sequences
+        batch = 1 if problem.is_packed else sequences
 
         def like(x: Operand, length: int) -> Operand:
-            shape = (batch, int(x.shape[1]), length, int(x.shape[3]))
+            return x.view((batch, int(x.shape[1]), length, int(x.shape[3])), (0, 0, 0, 0))
+
+        def like_keys(x: Operand) -> Operand:
             # Only a cache is never copied, so only its layout can rule a variant out.
-            is_cache = problem.form == "paged" and x.buffer != problem.q.buffer
-            return resized(x, shape) if is_cache else x.view(shape, (0, 0, 0, 0))
+            is_cache = problem.form == "paged"
+            return resized(x, (2, *map(int, x.shape[1:]))) if is_cache else like(x, keys)
 
         return _Attending(
             replace(
                 problem,
                 q=like(problem.q, queries),
-                k=like(problem.k, keys),
-                v=like(problem.v, keys),
-                out=problem.out.view(like(problem.out, queries).shape, (0, 0, 0, 0)),
+                k=like_keys(problem.k),
+                v=like_keys(problem.v),
+                out=like(problem.out, queries),
                 mask=problem.mask and problem.mask.view((), ()),
                 lse=None,
                 dropout=problem.dropout and Dropout(0, 0, None),
@@ -171,7 +178,9 @@ def _record(name: str, form: Form, *inputs: str) -> Op:
         gradient=None if form == "paged" else GRADIENT,
         axes=batch_axes if form == "dense" else None,
         work=functools.partial(_work, form),
-        size_options=("max_seqlen_q", "max_seqlen_k") if form == "varlen" else (),
+        size_options={"varlen": ("max_seqlen_q", "max_seqlen_k"), "paged": ("max_seqlen_q",)}.get(
+            form, ()
+        ),
     )
 
 
@@ -179,4 +188,6 @@ ATTENTION = _record("attention", "dense", "q", "k", "v", "mask", "seed")
 VARLEN = _record(
     "attention_varlen", "varlen", "q", "k", "v", "cu_seqlens_q", "cu_seqlens_k", "seed"
 )
-PAGED = _record("attention_paged", "paged", "q", "k_cache", "v_cache", "page_table", "lengths")
+PAGED = _record(
+    "attention_paged", "paged", "q", "k_cache", "v_cache", "page_table", "lengths", "cu_seqlens_q"
+)

@@ -26,6 +26,7 @@ class Problem:
     """Arrays are (batch, heads, length, size). Packed sequences make one batch, and pages many."""
 
     form: Form
+    is_packed: bool  # the queries are, and `query_starts` says how
     q: Operand
     k: Operand
     v: Operand
@@ -37,7 +38,7 @@ class Problem:
     page_table: Operand | None = None
     sequences: int
     keys: int  # all tokens if varlen; the most that the table holds if paged
-    longest: tuple[int, int]  # queries and keys of one sequence; only a hint if varlen
+    longest: tuple[int, int]  # queries and keys of one sequence; only a hint if packed
     left: int
     right: int
     bottom_right: bool
@@ -73,6 +74,13 @@ class Problem:
         if self.mask is None:
             return "None"
         return "Additive" if self.mask.dtype.kind == "float" else "Bits"
+
+
+def by_start(problem: Problem, x: Operand) -> Operand:
+    """For packed sequences, a view whose batch index is the token at which a sequence starts."""
+    if not problem.is_packed:
+        return x
+    return x.view((x.shape[2], *x.shape[1:]), (x.strides[2], *x.strides[1:]))
 
 
 def has_aligned_lines(x: Operand) -> bool:

@@ -196,12 +196,24 @@ def _cached(x: HostArray, table: HostArray, lengths: HostArray) -> HostArray:
 
 
 def _attended_paged(
-    q: HostArray, k: HostArray, v: HostArray, table: HostArray, lengths: HostArray, causal: bool
+    q: HostArray,
+    k: HostArray,
+    v: HostArray,
+    table: HostArray,
+    lengths: HostArray,
+    causal: bool,
+    cu_seqlens_q: HostArray | None = None,
 ) -> Expected:
+    keys, values = (
+        [np.concatenate(x[pages])[:length] for pages, length in zip(table, lengths)] for x in (k, v)
+    )
+    if cu_seqlens_q is not None:
+        packed = np.concatenate(keys), np.concatenate(values)
+        return _attended_packed(q, *packed, cu_seqlens_q, np.cumsum([0, *lengths]), causal=causal)
     parts = []
-    for rows, pages, length in zip(q, table, lengths):
-        keys, values = (np.concatenate(x[pages])[:length].swapaxes(0, 1) for x in (k, v))
-        parts += _attended(rows[None], keys[None], values[None], causal)
+    for rows, *own in zip(q, keys, values):
+        k, v = (x.swapaxes(0, 1)[None] for x in own)
+        parts += _attended(rows[None], k, v, causal)
     return _joined(parts)
 
 
@@ -216,9 +228,14 @@ def attention_paged() -> Iterator[Sample]:
     for dtype in FLOATS:
         options: dict[str, Any] = {"causal": False}
         yield sample("attention_paged", args=operands(1, dtype), options=options, in_table=True)
-    for version in "mma", "decode", "simple":
+    for version in "wgmma", "mma", "decode", "simple":
         options = {"causal": True, "version": version}
         yield sample(f"attention_paged, {version}", args=operands(5, BFLOAT16), options=options)
+    options = {"causal": False, "config": AttentionConfig(shares=5)}
+    yield sample("attention_paged, shares", args=operands(1, BFLOAT16), options=options)
+    options = {"causal": True, "cu_seqlens_q": np.array([0, 1, 71], np.int32)}
+    arrays = [random((71, 6, 64), BFLOAT16), *operands(1, BFLOAT16)[1:]]
+    yield sample("attention_paged, a step and a prompt", args=arrays, options=options)
 
 
 def kv_append() -> Iterator[Sample]:

@@ -5,7 +5,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from ...core._builder import round_up
+from ...core import _tma
+from ...core._builder import gcd, round_up
 from ...core._config import require_multiple
 from ...core._footprint import Footprint
 from ...core._select import Unsupported
@@ -14,6 +15,7 @@ from ...runtime._errors import ConfigError
 from ._problem import Problem, has_aligned_lines
 
 _COMMON_FIELDS = ("block_m", "block_n", "split_kv", "section_heads", "lazy_rescale")
+_TENSOR_FIELDS = (*_COMMON_FIELDS, "stages", "q_in_registers")
 # By the number of consumer warpgroups: each producer and consumer thread's registers.
 _REGISTERS = {1: (0, 255), 2: (24, 240), 3: (32, 160)}
 
@@ -32,6 +34,12 @@ class Tiling:
     lazy_rescale: bool = True
     ping_pong: bool = False
     dynamic_schedule: bool = False
+    shares: int | None = None
+    decodes_apart: bool = False
+
+    @property
+    def leaves_parts(self) -> bool:
+        return self.split_kv > 1 or self.shares is not None
 
 
 class Version(abc.ABC):
@@ -95,18 +103,13 @@ class Simple(Version):
 
 class Mma(Version):
     name = header = "mma"
-    fields: ClassVar[tuple[str, ...]] = (*_COMMON_FIELDS, "warp_m", "stages", "q_in_registers")
+    fields: ClassVar[tuple[str, ...]] = (*_TENSOR_FIELDS, "warp_m", "decodes_apart")
 
     def presets(self, problem: Problem, device: Device) -> Sequence[dict[str, Any]]:
         if not device.features.has_mma:
             raise Unsupported(f"{self.name} needs sm_80, not {device.arch}")
         _require_16_bits(self.name, problem)
-        if problem.form == "paged" and not all(map(has_aligned_lines, (problem.k, problem.v))):
-            raise Unsupported(
-                f"{self.name} needs each head in the caches to be contiguous and to start on 16 "
-                "bytes",
-                "pad the heads",
-            )
+        require_readable_cache(self, problem)
         return [{"block_m": m, "block_n": n} for m, n in self._shapes(problem)]
 
     def _shapes(self, problem: Problem) -> Sequence[tuple[int, int]]:
@@ -158,7 +161,7 @@ class Decode(Mma):
     """The mma kernel, tiled for few rows: memory sets the pace, so many loads are in flight."""
 
     name = "decode"
-    fields = (*_COMMON_FIELDS, "stages", "q_in_registers")
+    fields = (*_TENSOR_FIELDS, "shares")
     most_rows = 64
 
     def _shapes(self, problem: Problem) -> Sequence[tuple[int, int]]:
@@ -174,15 +177,14 @@ class Decode(Mma):
 
 class Wgmma(Version):
     name = header = "wgmma"
-    fields = (*_COMMON_FIELDS, "stages", "q_in_registers", "ping_pong", "dynamic_schedule")
+    fields = (*_TENSOR_FIELDS, "ping_pong", "dynamic_schedule", "decodes_apart")
     packs_heads = False
 
     def presets(self, problem: Problem, device: Device) -> Sequence[dict[str, Any]]:
         if not device.features.has_wgmma:
             raise Unsupported(f"wgmma needs sm_90 exactly, not {device.arch}")
         _require_16_bits(self.name, problem)
-        if problem.form == "paged":
-            raise Unsupported("wgmma cannot read a paged cache")
+        require_readable_cache(self, problem)
         # For each height, the widest step that leaves registers to spare and fits shared memory.
         presets = []
         for m in (128, 192, 64) if sum(problem.padded_sizes) <= 192 else (128, 64):
@@ -233,10 +235,17 @@ class Wgmma(Version):
             "kStages": tiling.stages,
             "kQueryStages": self._query_stages(tiling, problem, device),
             "kQInRegisters": tiling.q_in_registers,
+            "kBoxKeys": self.box_keys(tiling, problem),
             "kPingPong": tiling.ping_pong,
             "kProducerRegisters": producer,
             "kConsumerRegisters": consumer,
         }
+
+    @staticmethod
+    def box_keys(tiling: Tiling, problem: Problem) -> int:
+        """The keys that TMA loads at once. They must lie in one page."""
+        is_paged = problem.form == "paged"
+        return int(gcd(tiling.block_n, problem.k.shape[2])) if is_paged else tiling.block_n
 
     @staticmethod
     def _reserve(problem: Problem) -> int:
@@ -278,6 +287,26 @@ def _warp_cycles(tiling: Tiling, problem: Problem, rate: float, blocks: int) -> 
     """A step's products at `rate` for the SM, which takes about six warps to reach."""
     warps = blocks * tiling.block_m // tiling.warp_m
     return max(warps, 6) * tiling.warp_m * tiling.block_n * sum(problem.padded_sizes) / rate
+
+
+def require_readable_cache(version: Version, problem: Problem) -> None:
+    """Any other array would be copied."""
+    if problem.form != "paged" or version.header == "simple":
+        return
+    caches = problem.k, problem.v
+    if not all(map(has_aligned_lines, caches)):
+        raise Unsupported(
+            f"{version.name} needs each head in the caches to be contiguous and to start on 16 "
+            "bytes",
+            "pad the heads",
+        )
+    if version.header == "wgmma":
+        if problem.k.shape[2] % 8:
+            raise Unsupported(f"wgmma needs pages of a multiple of 8, not {problem.k.shape[2]}")
+        if not all(map(_tma.can_map, caches)):
+            raise Unsupported(
+                "wgmma needs caches whose strides are positive, and within TMA's reach"
+            )
 
 
 def _require_16_bits(name: str, problem: Problem) -> None:
