@@ -32,7 +32,7 @@ def test_samples_reach_their_record_and_its_variants_and_notice_unwritten_result
         assert plans, sample.name
         versions |= {launch.version for plan in plans for launch in plan.launches}
     missing = {variant.name for variant in OPS[name].variants} - versions
-    assert missing == ({"wgmma"} if name == "attention_paged" else set())  # TMA cannot read pages
+    assert not missing
 
 
 def test_a_gpu_refuses_only_named_versions_and_integer_tensor_cores():
