@@ -28,7 +28,7 @@ struct CarefulRow {
     for (int key = first; key < end; ++key) {
       const Real term = Mask<Config>::term_of(p, work, row, key);
       if (term == minus_infinity()) continue;
-      const Element *k = p.line_of(p.k, work, key), *v = p.line_of(p.v, work, key);
+      const auto *k = p.line_of(p.k, work, key), *v = p.line_of(p.v, work, key);
       Real product = 0, values[kColumns];
 #pragma unroll
       for (int c = 0; c < Config::kPaddedSize / kWarpSize; ++c) {
@@ -36,6 +36,11 @@ struct CarefulRow {
       }
 #pragma unroll
       for (int c = 0; c < kColumns; ++c) values[c] = read<Config::kValueSize>(v, p.v, c);
+      if constexpr (Problem<Config>::kIsFp8) {
+        product *= p.key_scale.of(p.key_head(work));
+#pragma unroll
+        for (Real& value : values) value *= p.value_scale.of(p.key_head(work));
+      }
       if constexpr (Config::kDrops) {
         const bool is_kept = p.draws_of(work, row).keeps(p.query_of(row), key);
 #pragma unroll
@@ -46,8 +51,8 @@ struct CarefulRow {
   }
 
  private:
-  template <int kLength>
-  static TC_DEVICE Real read(const Element* line, const Array<const Element>& array, int c) {
+  template <int kLength, class T>
+  static TC_DEVICE Real read(const T* line, const Array<const T>& array, int c) {
     if (line == nullptr || column(c) >= kLength) return 0;
     return convert<Real>(line[column(c) * array.column_stride]);
   }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "attention/problem.cuh"
+#include "core/convert.cuh"
 #include "core/ptx/control.cuh"
 
 namespace tc::attention {
@@ -11,12 +12,14 @@ namespace tc::attention {
 template <class Config>
 struct CopyLines {
   using T = typename Config::Element;
+  using Stored = typename Config::Stored;  // differs for an fp8 cache
 
   // A cache's keys and values go in one launch. The first `vectors[0]` threads of a line copy keys.
   struct Pair {
     Array<const T> source;
-    Array<T> target;
+    Array<Stored> target;
     Int vectors;
+    CacheScale scale;
   } pairs[2];
   Pages<typename Config::PageIndex> pages;  // with a null table, lines keep their places
   Counts<typename Config::Count> lengths;   // which include the new lines
@@ -49,8 +52,19 @@ struct CopyLines {
     const Pair& pair = pairs[is_second];
     const int column = (is_second ? vector - pairs[0].vectors : vector) * Config::kVector;
     const T* source = pair.source.row(batch, head, row) + column * pair.source.column_stride;
-    T* target = pair.target.row(place.batch, head, place.row) + column * pair.target.column_stride;
-    store_vector(target, load_vector<Config::kVector>(source));
+    Stored* target =
+        pair.target.row(place.batch, head, place.row) + column * pair.target.column_stride;
+    const auto values = load_vector<Config::kVector>(source);
+    if constexpr (kSame<T, Stored>) {
+      store_vector(target, values);
+    } else {
+      const float scale = pair.scale.of(head);
+      Vector<Stored, Config::kVector> bytes;
+#pragma unroll
+      for (int i = 0; i < Config::kVector; ++i)
+        bytes[i] = convert<Stored>(widen(values[i]) / scale);
+      store_vector(target, bytes);
+    }
   }
 };
 

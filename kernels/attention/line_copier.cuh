@@ -1,4 +1,4 @@
-// Copies lines of queries, keys or values into swizzled tiles with cp.async.
+// Copies lines of queries, keys or values into swizzled tiles.
 #pragma once
 
 #include "attention/problem.cuh"
@@ -20,6 +20,17 @@ struct LineCopier {
   static TC_DEVICE int line_of(int pass) { return threadIdx.x / kLanes + pass * kPassLines; }
 
   static TC_DEVICE void copy(Tile& tile, int pass, const T* line, bool exists = true) {
+    each_vector(pass, [&](int, u32 offset, int place, int count) {
+      ptx::cp_async(tile.at(offset), line + place, exists ? count * sizeof(T) : 0);
+    });
+  }
+
+  // Does what remains to be done before the wait, which for cp.async is nothing.
+  static TC_DEVICE void land(Tile&) {}
+
+  // Calls visit(panel, offset in the tile, place in the line, elements) for this thread's share.
+  template <class Visit>
+  static TC_DEVICE void each_vector(int pass, Visit visit) {
     if (kLines % kPassLines != 0 && line_of(pass) >= kLines) return;
     const int place = threadIdx.x % kLanes * kVector, distance = pass * kPassLines;
     const u32 offset = Tile::offset(line_of(0) + distance % 8, place);
@@ -27,8 +38,40 @@ struct LineCopier {
     for (int first = 0; first < Tile::kPanels * Tile::kPanelLength; first += Tile::kPanelLength) {
       const bool is_whole = first + Tile::kPanelLength <= kLength;
       const int count = is_whole ? kVector : max(min(kLength - first - place, kVector), 0);
-      ptx::cp_async(tile.at(Tile::moved(offset, distance / 8 * 8, first)), line + place + first,
-                    exists ? count * sizeof(T) : 0);
+      visit(first / Tile::kPanelLength, Tile::moved(offset, distance / 8 * 8, first), place + first,
+            count);
+    }
+  }
+};
+
+// Before sm_80 there is no cp.async, and a tile in flight is held in registers.
+template <class Tile, int kLength, int kThreads, class Base = LineCopier<Tile, kLength, kThreads>>
+struct StagedCopier : Base {
+  using T = typename Tile::Element;
+  static constexpr int kVector = Base::kVector;
+
+  Vector<u32, 4> held[Base::kPasses][Tile::kPanels];
+
+  TC_DEVICE void copy(Tile&, int pass, const T* line, bool exists = true) {
+    Base::each_vector(pass, [&](int panel, u32, int place, int count) {
+      held[pass][panel] = {};
+      if (exists && count == kVector) {
+        held[pass][panel] = *reinterpret_cast<const Vector<u32, 4>*>(line + place);
+      } else if (kLength % kVector != 0 && exists && count != 0) {
+        Vector<T, kVector> last = {};
+#pragma unroll
+        for (int i = 0; i < kLength % kVector; ++i) last[i] = line[place + i];
+        held[pass][panel] = bit_cast<Vector<u32, 4>>(last);
+      }
+    });
+  }
+
+  TC_DEVICE void land(Tile& tile) const {
+#pragma unroll
+    for (int pass = 0; pass < Base::kPasses; ++pass) {
+      Base::each_vector(pass, [&](int panel, u32 offset, int, int) {
+        *reinterpret_cast<Vector<u32, 4>*>(tile.at(offset)) = held[pass][panel];
+      });
     }
   }
 };
@@ -36,7 +79,7 @@ struct LineCopier {
 // The keys of one step, and where they are.
 template <class Config>
 struct KeyStep {
-  using Element = typename Config::Element;
+  using Stored = typename Config::Stored;
   static constexpr bool kPaged = Config::kForm == Form::kPaged;
   // Each lane looks up one key in every 32, and tells the lanes that copy it.
   static constexpr int kLookups = ceil_div(Config::kBlockN, kWarpSize);
@@ -55,10 +98,9 @@ struct KeyStep {
   }
 
   // Starts copying them, or their values.
-  template <int kLength, class Tile>
-  TC_DEVICE void copy(Tile& tile, const Array<const Element>& array, const Problem<Config>& p,
-                      const Work& work) const {
-    using Copier = LineCopier<Tile, kLength, Config::kThreads>;
+  template <class Copier, class Tile>
+  TC_DEVICE void copy(Copier& copier, Tile& tile, const Array<const Stored>& array,
+                      const Problem<Config>& p, const Work& work) const {
     if constexpr (kPaged) {
       u64 lines[kLookups];
 #pragma unroll
@@ -75,23 +117,23 @@ struct KeyStep {
           if (line / kWarpSize == i) offered = lines[i];
         }
         const u64 source = __shfl_sync(kAllLanes, offered, line);
-        Copier::copy(tile, pass, source ? reinterpret_cast<const Element*>(source) : array.data,
-                     source != 0);
+        copier.copy(tile, pass, source ? reinterpret_cast<const Stored*>(source) : array.data,
+                    source != 0);
       }
     } else {
       const int key = first + Copier::line_of(0);
-      const Element* line = array.row(work.key_batch, work.head, key);
+      const Stored* line = array.row(work.key_batch, work.head, key);
       const i64 stride = Copier::kPassLines * array.row_stride;
       if (first >= work.begin && first + Config::kBlockN <= work.end) {
 #pragma unroll
         for (int pass = 0; pass < Copier::kPasses; ++pass, line += stride)
-          Copier::copy(tile, pass, line);
+          copier.copy(tile, pass, line);
       } else {
 #pragma unroll
         for (int pass = 0; pass < Copier::kPasses; ++pass, line += stride) {
           const int own = key + pass * Copier::kPassLines;
           const bool exists = own >= work.begin && own < work.end;
-          Copier::copy(tile, pass, exists ? line : array.data, exists);
+          copier.copy(tile, pass, exists ? line : array.data, exists);
         }
       }
     }

@@ -48,6 +48,7 @@ struct Mask {
   const typename Config::MaskElement* lines[kRows];
   u32 bits[kRows];
   Draws draws[kRows];
+  Real key_scale;
 
   // What is left for the softmax, which folds a plain scale into its FMA.
   static TC_DEVICE Real remaining_scale(const Problem<Config>& p) {
@@ -79,6 +80,7 @@ struct Mask {
       : p(p), work(work), first_row(work.first_row + warp_row) {
     clear_low = p.first_visible(work, first_row + 8 * kRows - 1);
     clear_high = p.first_hidden(work, first_row) - Config::kBlockN;
+    if constexpr (Problem<Config>::kIsFp8) key_scale = p.key_scale.of(p.key_head(work));
     if constexpr (Config::kMask != MaskKind::kNone) {
 #pragma unroll
       for (int r = 0; r < kRows; ++r) lines[r] = p.row_of(p.mask, work, first_row + own_row(r));
@@ -102,6 +104,9 @@ struct Mask {
   }
 
   TC_DEVICE void apply(Scores& scores, int key) const {
+    if constexpr (Problem<Config>::kIsFp8) {
+      scores.each([&](Real& score, int) { score *= key_scale; });
+    }
     if constexpr (Config::kScalesFirst) {
       scores.each([&](Real& score, int) { score = score_of(p, score); });
     }

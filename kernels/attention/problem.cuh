@@ -42,6 +42,15 @@ struct Counts {
   }
 };
 
+// What the bytes of an fp8 cache are multiplied by.
+struct CacheScale {
+  const float* data;  // or null, for `number`
+  i64 head_stride;
+  Narrow<float> number;
+
+  TC_DEVICE float of(int head) const { return data != nullptr ? data[head * head_stride] : number; }
+};
+
 // The last of `count` items whose start is at most `place`, or else the first.
 template <class StartOf>
 TC_DEVICE int last_up_to(int place, int count, StartOf start_of) {
@@ -142,10 +151,13 @@ struct Sharing {
 template <class Config>
 struct Problem {
   using Element = typename Config::Element;
+  using Stored = typename Config::Stored;  // keys and values
   using Real = Accumulator<Element>;
   using PageIndex = typename Config::PageIndex;
+  static constexpr bool kIsFp8 = sizeof(Stored) == 1;
 
-  Array<const Element> q, k, v;
+  Array<const Element> q;
+  Array<const Stored> k, v;
   // With kSplitsKeys these are the splits' sums and totals, and `split_rows` lie between splits.
   Array<Choose<Config::kSplitsKeys, Real, Element>> out;
   Array<Choose<Config::kSplitsKeys, RowTotal<Real>, Real>> lse;  // or null
@@ -162,6 +174,7 @@ struct Problem {
   Dropout<Real> dropout;
   Int short_queries;  // a paged sequence with no more is left to a launch with kShares
   Sharing sharing;
+  CacheScale key_scale, value_scale;
 
   TC_DEVICE u32 packed() const { return Config::kPacksHeads ? int(group) : 1; }
   TC_DEVICE int key_head(const Work& work) const {
@@ -175,13 +188,15 @@ struct Problem {
     return array.row(work.batch, work.head * packed() + u32(max(row, 0)) % packed(), query_of(row));
   }
 
-  // Where a split leaves a row's sums or its total, which are `width` long.
+  // Where a row's result goes, or this split's part of it, which is `width` long.
   template <class T>
-  TC_DEVICE T* part_of(const Array<T>& array, const Work& work, int row, int width = 1) const {
+  TC_DEVICE T* result_of(const Array<T>& array, const Work& work, int row, int width = 1) const {
     if constexpr (Config::kShares) {
       return array.row(0, work.head, work.split + row - work.first_row);
-    } else {
+    } else if constexpr (Config::kSplitsKeys) {
       return row_of(array, work, row) + work.split * split_rows * width;
+    } else {
+      return row_of(array, work, row);
     }
   }
 
@@ -212,8 +227,8 @@ struct Problem {
     return Config::kForm == Form::kPaged ? pages.has(place.batch) : place.batch >= 0;
   }
   // A key's line in k or v, or null if it has no place.
-  TC_DEVICE const Element* line_of(const Array<const Element>& array, const Work& work,
-                                   int key) const {
+  TC_DEVICE const Stored* line_of(const Array<const Stored>& array, const Work& work,
+                                  int key) const {
     const auto place = find_key(work, key);
     return has(place) ? array.row(place.batch, key_head(work), place.row) : nullptr;
   }

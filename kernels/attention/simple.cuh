@@ -15,7 +15,6 @@ namespace tc::attention {
 template <class Config>
 struct Simple {
   using Real = typename Problem<Config>::Real;
-  using Element = typename Config::Element;
   static constexpr int kM = Config::kBlockM, kN = Config::kBlockN, kSize = Config::kPaddedSize;
   // Wide values take several passes over the keys, as their sums would not fit in registers.
   static constexpr int kWidth = Config::kPassWidth;
@@ -38,7 +37,7 @@ struct Simple {
                              Source source) {
 #pragma unroll 4
     for (int line = threadIdx.x / kWarpSize; line < kLines; line += Config::kThreads / kWarpSize) {
-      const Element* from = source(line);
+      const auto* from = source(line);
       for (int i = threadIdx.x % kWarpSize; i < kLength; i += kWarpSize) {
         tile[line][i] =
             from != nullptr && first + i < end ? convert<Real>(from[(first + i) * stride]) : 0;

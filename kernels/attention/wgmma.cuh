@@ -1,6 +1,5 @@
-// FlashAttention on Hopper (sm_90a). One producer thread, or a warp for a paged cache, finds tiles
-// and has TMA load them. Each consumer warpgroup owns 64 rows. The tensor cores are kept busy in
-// three ways:
+// FlashAttention on Hopper (sm_90a). One producer thread finds tiles and has TMA load them, and
+// each consumer warpgroup owns 64 rows. The tensor cores are kept busy in three ways:
 //
 //  - A warpgroup starts a step's scores together with the weighted values of the step before, and
 //    works on the softmax while the second product runs.
@@ -8,6 +7,9 @@
 //    another's products.
 //  - Blocks are persistent, and the steps of all their tiles form one stream: the first step of a
 //    tile overlaps the last of the one before, just as any other two do.
+//
+// For a paged cache the producer loads only the queries. Two more warps follow its tiles, and load
+// the keys and the values page by page.
 //
 // It needs 16-bit elements, in lines that are contiguous and 16-byte aligned.
 #pragma once
@@ -52,19 +54,14 @@ struct Wgmma {
     Work works[kWorkSlots];  // one with no steps ends the stream
     Ring<kQueryStages> query_rings[kConsumers];
     Ring<kStages> key_ring, value_ring;
+    Ring<2> work_ring;  // with kPaged: tells the loaders of pages that there is another Work
   };
   static_assert(sizeof(Shared) == Config::kSharedBytes);
-
-  // Whether this thread of the producer does what is done only once.
-  static TC_DEVICE bool leads() { return !kPaged || threadIdx.x % kWarpSize == 0; }
 
   // Tiles of unequal length go to whichever block asks first. Without tickets they are dealt
   // forwards and backwards in turn, which evens out lengths that fall steadily.
   static TC_DEVICE u32 next_index(const Schedule& schedule, u32 index) {
-    if (schedule.tickets != nullptr) {
-      const u32 ticket = leads() ? atomicAdd(schedule.tickets, 1u) : 0;
-      return gridDim.x + (kPaged ? __shfl_sync(kAllLanes, ticket, 0) : ticket);
-    }
+    if (schedule.tickets != nullptr) return gridDim.x + atomicAdd(schedule.tickets, 1u);
     return index + 2 * (gridDim.x - index % gridDim.x) - 1;
   }
 
@@ -80,16 +77,11 @@ struct Wgmma {
   static TC_DEVICE void produce(const Problem<Config>& p, const TensorMaps& maps, Shared& shared) {
     RingPosition<kQueryStages> query_position;
     RingPosition<kStages> key_position, value_position;
-    int value_row = 0, value_plane = -1;  // in a paged cache, the plane is only the head
-    PageLoader<Config> value_pages = {};
+    RingPosition<2> work_position;
+    int value_row = 0, value_plane = -1;
     const auto load_values = [&] {
       if (value_plane < 0) return;
-      if constexpr (kPaged) {
-        value_pages.load(p, shared.values[value_position.stage], shared.value_ring, value_position,
-                         maps.v, maps.v_planes, value_plane);
-      } else {
-        load(shared.values, shared.value_ring, value_position, maps.v, value_row, value_plane);
-      }
+      load(shared.values, shared.value_ring, value_position, maps.v, value_row, value_plane);
       value_position.advance();
     };
 
@@ -99,41 +91,60 @@ struct Wgmma {
       if (!p.locate(index, work)) continue;
       // Rows with no keys still need their zeros: they take one step, of keys that do not exist.
       if (work.steps == 0) work.top = 0, work.steps = 1;
-      if (leads()) shared.works[tile % kWorkSlots] = work;
-      ++tile;
+      shared.works[tile++ % kWorkSlots] = work;
       const int key_head = p.key_head(work), key_plane = maps.k_planes.of(work.key_batch, key_head);
       const auto load_step = [&](int key) {
-        PageLoader<Config> pages = {};
-        if constexpr (kPaged) {
-          pages = pages.find(p, work, key);
-          pages.load(p, shared.keys[key_position.stage], shared.key_ring, key_position, maps.k,
-                     maps.k_planes, key_head);
-        } else {
-          load(shared.keys, shared.key_ring, key_position, maps.k, key, key_plane);
-        }
+        load(shared.keys, shared.key_ring, key_position, maps.k, key, key_plane);
         key_position.advance();
         load_values();
         value_row = key;
-        value_pages = pages;
       };
 
-      load_step(work.top - kN);
-      value_plane = kPaged ? key_head : maps.v_planes.of(work.key_batch, key_head);
+      if constexpr (kPaged) {
+        shared.work_ring.acquire(work_position, 0);
+        work_position.advance();
+      } else {
+        load_step(work.top - kN);
+        value_plane = maps.v_planes.of(work.key_batch, key_head);
+      }
 #pragma unroll 1
-      for (int i = 0; i < kConsumers && leads(); ++i) {
+      for (int i = 0; i < kConsumers; ++i) {
         load(shared.queries[i], shared.query_rings[i], query_position, maps.q,
              work.first_row + 64 * i, maps.q_planes.of(work.batch, work.head));
       }
       query_position.advance();
 #pragma unroll 1
-      for (int step = 1; step < work.steps; ++step) load_step(value_row - kN);
+      for (int step = 1; step < work.steps && !kPaged; ++step) load_step(value_row - kN);
     }
     // Consumers look one step and one tile ahead, so empty ones follow the last.
-    if (leads()) shared.key_ring.acquire(key_position, 0);
+    if constexpr (!kPaged) shared.key_ring.acquire(key_position, 0);
     load_values();
-    if (!leads()) return;
     shared.works[tile % kWorkSlots].steps = 0;
     for (auto& ring : shared.query_rings) ring.acquire(query_position, 0);
+    if constexpr (kPaged) shared.work_ring.acquire(work_position, 0);
+  }
+
+  // A warp loads the keys, or the values, of all the block's tiles.
+  template <class Tile>
+  static TC_DEVICE void load_pages(const Problem<Config>& p, Shared& shared, Tile (&tiles)[kStages],
+                                   Ring<kStages>& ring, const ptx::TensorMap& map, Planes planes) {
+    u32 loads = 0;  // positions are worked out afresh, for want of registers
+    const auto position = [&] {
+      return RingPosition<kStages>{loads % kStages, loads / kStages % 2};
+    };
+    for (u32 tile = 0;; ++tile) {
+      shared.work_ring.await({tile % 2, tile / 2 % 2});
+      __syncwarp();  // every lane has seen that phase
+      shared.work_ring.release(tile % 2);
+      const Work& work = shared.works[tile % kWorkSlots];
+      if (work.steps == 0) break;
+#pragma unroll 1
+      for (int key = work.top - kN, last = work.top - work.steps * kN; key >= last; key -= kN) {
+        PageLoader<Config>(p, work, key).load(p, tiles, ring, position(), map, planes);
+        ++loads;
+      }
+    }
+    if (Tile::kKMajor && ptx::elect_one()) ring.acquire(position(), 0);
   }
 
   struct Consumer {
@@ -300,13 +311,21 @@ struct Wgmma {
       for (auto& ring : shared.query_rings) ring.init(4);
       shared.key_ring.init(4 * kConsumers);
       shared.value_ring.init(4 * kConsumers);
+      if constexpr (kPaged) shared.work_ring.init(2);
     }
     __syncthreads();  // the rings are ready
     ptx::await_earlier_kernels();
 
     if (warp >= 4 * kConsumers) {
       if constexpr (kConsumers > 1) ptx::shrink_registers<Config::kProducerRegisters>();
-      if (warp == 4 * kConsumers && (kPaged || ptx::elect_one())) produce(p, maps, shared);
+      if (warp == 4 * kConsumers && ptx::elect_one()) produce(p, maps, shared);
+      if constexpr (kPaged) {
+        if (warp == 4 * kConsumers + 1) {
+          load_pages(p, shared, shared.keys, shared.key_ring, maps.k, maps.k_planes);
+        } else if (warp == 4 * kConsumers + 2) {
+          load_pages(p, shared, shared.values, shared.value_ring, maps.v, maps.v_planes);
+        }
+      }
     } else {
       if constexpr (kConsumers > 1) ptx::grow_registers<Config::kConsumerRegisters>();
       Consumer{p, shared, warp, warp / 4}.run();

@@ -57,24 +57,28 @@ template <class Config, class Sums>
     const Real boost = p.dropout.boost();
     sums.each([&](Real& sum, int) { sum *= boost; });
   }
+  if constexpr (Problem<Config>::kIsFp8) {
+    const Real scale = p.value_scale.of(p.key_head(work));
+    sums.each([&](Real& sum, int) { sum *= scale; });
+  }
   u32 spoiled = 0;
 #pragma unroll
   for (int r = 0; r < Sums::kRows; ++r) {
     const int row = work.first_row + warp_row + own_row(r);
     const Real total = sum_across<4>(softmax.sum[r]), max = softmax.max[r] * softmax.scale;
-    const bool leads = row >= 0 && quad_lane() == 0;
+    const bool leads = row >= 0 && quad_lane() == 0 && first_column == 0;
     spoiled |= u32(may_hold_nan(sums, r) & (total > 0) & (row >= 0)) << own_row(r);
+    auto* target = p.result_of(p.out, work, row, Config::kPaddedValueSize);
     if constexpr (Config::kSplitsKeys) {
       // Not yet divided, and padded to the tile's width.
-      Real* target = p.part_of(p.out, work, row, Config::kPaddedValueSize) + first_column;
+      target += first_column;
 #pragma unroll
       for (int c = 0; c < Sums::kColumns; c += 2) {
         const Vector<Real, 2> pair = {sums(r, c), sums(r, c + 1)};
         if (row >= 0) store_vector(target + own_column(c), pair);
       }
-      if (leads) *p.part_of(p.lse, work, row) = {max, total};
+      if (leads) *p.result_of(p.lse, work, row) = {max, total};
     } else {
-      auto* target = p.row_of(p.out, work, row);
       write_row<Config>(target, p.out.column_stride, sums, r, first_column, total, row >= 0);
       if (p.lse.data != nullptr && leads) *p.row_of(p.lse, work, row) = max + log(total);
     }
@@ -92,16 +96,16 @@ TC_DEVICE void mend_rows(const Problem<Config>& p, const Work& work, int warp_ro
     if (!__any_sync(kAllLanes, spoiled >> i & 1)) continue;
     const int row = work.first_row + warp_row + i;
     const CarefulRow<Config> careful(p, work, row);
+    auto* target = p.result_of(p.out, work, row, Config::kPaddedValueSize);
 #pragma unroll
     for (int c = 0; c < CarefulRow<Config>::kColumns; ++c) {
       const int column = careful.column(c);
       if constexpr (Config::kSplitsKeys) {
-        p.part_of(p.out, work, row, Config::kPaddedValueSize)[column] = careful.sums[c];
-        if (column == 0) *p.part_of(p.lse, work, row) = careful.total;
+        target[column] = careful.sums[c];
+        if (column == 0) *p.result_of(p.lse, work, row) = careful.total;
       } else if (column < Config::kValueSize) {
         const auto value = careful.sums[c] * quick_reciprocal(careful.total.sum);
-        p.row_of(p.out, work, row)[column * p.out.column_stride] =
-            convert<typename Config::Element>(value);
+        target[column * p.out.column_stride] = convert<typename Config::Element>(value);
       }
     }
   }

@@ -1,8 +1,10 @@
 """What attention plans on each architecture, what it refuses, and what its kernels compile to."""
 
+import itertools
+
 import numpy as np
 import pytest
-from support.backend import FLOATS, bfloat16
+from support.backend import FLOATS, bfloat16, e4m3, e5m2
 from support.planning import (
     ARCHS,
     blank,
@@ -22,16 +24,22 @@ def dense(queries=2048, keys=2048, size=128, heads=(32, 8), batch=2, dtype=bfloa
     return blank((batch, heads[0], queries, size), dtype), k, k
 
 
-def paged(batch=8, width=128, dtype=bfloat16, new=1, page_size=16):
-    cache = blank((1000, page_size, 8, 128), dtype)
+def paged(batch=8, width=128, dtype=bfloat16, new=1, page_size=16, size=128, cache_dtype=None):
+    cache = blank((1000, page_size, 8, size), cache_dtype or dtype)
     table, lengths = blank((batch, width), "i4"), blank(batch, "i4")
-    return blank((batch, 32, new, 128), dtype), cache, cache, table, lengths
+    return blank((batch, 32, new, size), dtype), cache, cache, table, lengths
 
 
 def packed(tokens):
     return blank((tokens, 32, 128), bfloat16), *paged()[1:]
 
 
+def latent():
+    cache = blank((1000, 64, 1, 576), bfloat16)
+    return blank((8, 16, 1, 576), bfloat16), cache, cache[..., :512], *paged()[3:]
+
+
+FP8 = paged(cache_dtype=e4m3)
 STARTS = {"cu_seqlens_q": blank(9, "i4")}
 
 
@@ -52,7 +60,7 @@ def main(plan):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_every_head_size_fits_every_gpu(arch, dtype):
     device = DEVICES[parse_arch(arch, "arch")]
-    has_tensor_cores = dtype.itemsize == 2 and device.features.has_mma
+    has_tensor_cores = dtype == np.float16 or (dtype == bfloat16 and device.features.has_bf16)
     prefill = "wgmma" if device.features.has_wgmma else "mma"
     for size in (8, 64, 96, 128, 160, 200, 256):
         for queries, version in (1, "decode"), (16, "decode"), (17, prefill), (3000, prefill):
@@ -61,6 +69,19 @@ def test_every_head_size_fits_every_gpu(arch, dtype):
                 launch = main(plan_of(arch, tc.attention, *arrays, mask=mask))
                 assert launch.version == (version if has_tensor_cores else "simple")
                 assert launch.shared_bytes <= device.shared_bytes
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_wide_heads_fit_every_gpu(arch, dtype):
+    for size, value_size in (264, 64), (64, 264), (320, 320), (512, 512), (576, 512):
+        for queries, cache in itertools.product((1, 32, 3000), (dtype, e4m3)):
+            arrays = paged(new=queries, dtype=dtype, size=size, cache_dtype=cache)
+            v = blank((1000, 16, 8, value_size), cache)
+            for values in v, arrays[1][..., :value_size]:
+                launch = main(plan_of(arch, tc.attention_paged, *arrays[:2], values, *arrays[3:]))
+                assert launch.version != "simple" or dtype == "float32" or cache is e4m3
+                assert launch.shared_bytes <= DEVICES[parse_arch(arch, "arch")].shared_bytes
 
 
 @pytest.mark.parametrize("arch", ARCHS)
@@ -142,8 +163,8 @@ HUGE = np.broadcast_to(blank((1, 1, 1, 8), "f2"), (1, 1, 2**29 + 1, 8))
         (replaced(dense(), 0, (4, 5, 128)), {}, ValueError, r"\(4, 5, 128\).*4 axes"),
         (dense(heads=(32, 5)), {}, ValueError, "32 heads and k has 5"),
         (dense(heads=(32, 0)), {}, ValueError, "32 heads and k has 0"),
-        (dense(size=264), {}, ValueError, "264.*256"),
-        (replaced(dense(), 2, (2, 8, 2048, 257)), {}, ValueError, "v has head size 257"),
+        (dense(size=584), {}, ValueError, "584.*576"),
+        (replaced(dense(), 2, (2, 8, 2048, 513)), {}, ValueError, "v has head size 513.*512"),
         (replaced(dense(), 0, (2, 32, 5, 64)), {}, ValueError, "64, but k has 128"),
         (replaced(dense(), 0, (3, 32, 5, 128)), {}, ValueError, "batch of 3, but k has 2"),
         (replaced(dense(), 2, (2, 8, 7, 128)), {}, ValueError, r"\(2, 8, 7, 128\)"),
@@ -185,6 +206,13 @@ def append(q, k_cache, v_cache, table, lengths, new=(8, 8, 1, 128), dtype=bfloat
         (tc.attention_paged, replaced(paged(), 4, dtype="f4"), {}, TypeError, "lengths is float32"),
         (tc.attention_paged, replaced(paged(), 3, (8,)), {}, ValueError, "page_table.*2 axes"),
         (tc.attention_paged, paged(page_size=4), {"version": "wgmma"}, tc.ConfigError, "8, not 4"),
+        (tc.attention_paged, paged(), {"k_scale": 2}, ValueError, "k_scale.*cache is bfloat16"),
+        (tc.attention_paged, FP8, {"v_scale": 0}, ValueError, "v_scale is 0"),
+        (tc.attention_paged, FP8, {"k_scale": blank(8, "f8")}, TypeError, "k_scale is float64"),
+        (tc.attention_paged, FP8, {"k_scale": blank(32, "f4")}, ValueError, r"\(32,\).*8 heads"),
+        (tc.attention_paged, replaced(FP8, 2, dtype=e5m2), {}, TypeError, "v_cache is float8_e5m2"),
+        (tc.attention_paged, replaced(FP8, 0, dtype=e4m3), {}, TypeError, "q is float8"),
+        (tc.attention_paged, FP8, {"version": "wgmma"}, tc.ConfigError, "cache of float8"),
         (tc.attention_paged, paged(), STARTS, ValueError, "q has shape.*3 axes"),
         (tc.attention_paged, paged(), {"max_seqlen_q": 1}, ValueError, "without cu_seqlens_q"),
         (tc.attention_paged, packed(9), {"cu_seqlens_q": blank(8, "i4")}, ValueError, "batch is 7"),
@@ -211,7 +239,8 @@ def test_bad_sequences(function, arrays, options, error, message):
     [
         ("sm_80", "wgmma", {}, "sm_90 exactly, not sm_80"),
         ("sm_100", "wgmma", {}, "not sm_100"),
-        ("sm_75", "decode", {}, "needs sm_80"),
+        ("sm_75", "decode", {}, "needs sm_80 for bfloat16"),
+        ("sm_90", "decode", {"column_warps": 4}, "column_warps is 4.*1 or 2"),
         ("sm_90", "wgmma", {"warp_m": 16}, "warp_m does not apply"),
         ("sm_90", "wgmma", {"block_m": 96}, "96.*64"),
         ("sm_90", "wgmma", {"block_m": 256}, "256.*192"),
@@ -266,6 +295,10 @@ def test_the_usual_calls_compile_for_every_gpu(arch):
         ("sm_90", tc.attention_varlen, varlen(), LONGEST),
         ("sm_80", tc.attention_varlen, varlen(), LONGEST),
         ("sm_90", tc.attention_paged, packed(4000), STARTS),
+        ("sm_90", tc.attention_paged, FP8, {}),
+        ("sm_90", tc.attention_paged, latent(), {}),
+        ("sm_90", tc.attention, dense(size=512), {}),
+        ("sm_75", tc.attention, dense(dtype="f2"), {}),
     ],
 )
 def test_other_defaults_neither_spill_nor_serialize(arch, function, arrays, options):

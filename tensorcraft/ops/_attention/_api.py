@@ -71,6 +71,7 @@ def attention(
         return_lse,
         out,
         stream,
+        {},
         dropout,
         seed,
         deterministic,
@@ -121,6 +122,7 @@ def attention_varlen(
         return_lse,
         out,
         stream,
+        {},
         dropout,
         seed,
         deterministic,
@@ -136,6 +138,8 @@ def attention_paged(
     *,
     cu_seqlens_q: Any = None,
     max_seqlen_q: int | None = None,
+    k_scale: Any = None,
+    v_scale: Any = None,
     causal: bool | str = False,
     scale: float | None = None,
     window: Window | None = None,
@@ -155,6 +159,8 @@ def attention_paged(
     cu_seqlens_q: q is packed as (tokens, heads, head size), and sequence b has the queries from
         `cu_seqlens_q[b]` up to `cu_seqlens_q[b + 1]`. The log-sum-exp is then (heads, tokens).
     max_seqlen_q: the most that one has. It only guides the choice of kernels.
+    k_scale, v_scale: for fp8 caches, real value = stored value x scale. Each is a number, or a
+        float32 array of one element or of one for each key head. The default is 1.
 
     The other options are those of `attention`.
     """
@@ -170,7 +176,8 @@ def attention_paged(
     if max_seqlen_q is not None and type(max_seqlen_q) is not int:
         max_seqlen_q = _as_hint(max_seqlen_q)
     options = (causal, version, config, max_seqlen_q, None)
-    return _attend(PAGED, inputs, options, window, scale, softcap, return_lse, out, stream)
+    numbers = _cache_scales(inputs, k_scale, v_scale)
+    return _attend(PAGED, inputs, options, window, scale, softcap, return_lse, out, stream, numbers)
 
 
 def kv_append(
@@ -182,6 +189,8 @@ def kv_append(
     lengths: Any,
     *,
     cu_seqlens: Any = None,
+    k_scale: Any = None,
+    v_scale: Any = None,
     stream: Any = None,
 ) -> None:
     """Writes k and v, (batch, heads, new tokens, head size), into the caches of `attention_paged`.
@@ -191,13 +200,30 @@ def kv_append(
 
     cu_seqlens: k and v are packed as (tokens, heads, head size), and sequence b has the tokens from
         `cu_seqlens[b]` up to `cu_seqlens[b + 1]`.
+    k_scale, v_scale: those of `attention_paged`. An fp8 cache gets value / scale, rounded to
+        nearest and saturated.
     """
     if k_cache is None or v_cache is None:
         raise TypeError("k_cache or v_cache is None; pass the arrays to write into")
     inputs = {"k": k, "v": v, "page_table": page_table, "lengths": lengths}
     if cu_seqlens is not None:
         inputs["cu_seqlens"] = cu_seqlens
-    call(KV_APPEND, (), inputs, (k_cache, v_cache), stream=stream)
+    call(KV_APPEND, (), inputs, (k_cache, v_cache), _cache_scales(inputs, k_scale, v_scale), stream)
+
+
+def _cache_scales(inputs: dict[str, Any], k_scale: Any, v_scale: Any) -> dict[str, Any]:
+    """Adds those that are arrays to `inputs`, and returns those that are numbers."""
+    numbers = {}
+    for name, scale in ("k_scale", k_scale), ("v_scale", v_scale):
+        if scale is None:
+            continue
+        if is_array(scale):
+            inputs[name] = scale
+        else:
+            numbers[name] = scale = float(as_number(scale, name))
+            if not 1e-30 < scale < 1e30:
+                raise ValueError(f"{name} is {scale}; pass from 1e-30 to 1e30")
+    return numbers
 
 
 def _as_hint(length: Any) -> Any:
@@ -251,11 +277,11 @@ def _attend(
     return_lse: bool,
     out: Any,
     stream: Any,
+    numbers: dict[str, Any],
     dropout: Any = 0.0,
     seed: Any = None,
     deterministic: bool = False,
 ) -> Any:
-    numbers: dict[str, Any] = {}
     if scale is not None:
         numbers["scale"] = scale = float(as_number(scale, "scale"))
         if not math.isfinite(scale):

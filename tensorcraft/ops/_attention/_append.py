@@ -10,9 +10,10 @@ from ._check import (
     BATCHED,
     PACKED,
     PAGED,
+    cache_scales,
     check_pages,
     check_starts,
-    require_one_float,
+    require_cache_dtypes,
     standard_view,
 )
 from ._helpers import copy_lines
@@ -26,7 +27,6 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
     for name, stored in zip("kv", results):
         cache = standard_view(stored, f"{name}_cache", PAGED)
         new = standard_view(arrays[name], name, axes)
-        require_one_float({"k": arrays["k"], name: new, f"{name}_cache": cache})
         if new.shape[1::2] != cache.shape[1::2]:
             raise ValueError(
                 f"{name} has {new.shape[1]} heads of size {new.shape[3]}, but {name}_cache has "
@@ -36,6 +36,8 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
         pairs.append((new, cache))
 
     (k, k_cache), (v, v_cache) = pairs
+    require_cache_dtypes({"k": k, "v": v}, k_cache, v_cache)
+    scales = cache_scales(request, k_cache)
     if k.shape[:3] != v.shape[:3] or k_cache.shape[:3] != v_cache.shape[:3]:
         caches = " and ".join(str(x.shape) for x in results)
         raise ValueError(
@@ -48,13 +50,13 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
         )
     sequences = starts.size - 1 if starts else k.shape[0]
     if check_pages(arrays, sequences, k_cache) and sequences and k.size + v.size:
-        copy_lines(builder, pairs, arrays["page_table"], arrays["lengths"], starts)
+        copy_lines(builder, pairs, arrays["page_table"], arrays["lengths"], starts, scales)
 
 
 KV_APPEND = Op(
     name="kv_append",
     work=lambda request, results: Work(None, results[0].dtype, skips_elements=True),
-    inputs=("k", "v", "page_table", "lengths", "cu_seqlens"),
+    inputs=("k", "v", "page_table", "lengths", "cu_seqlens", "k_scale", "v_scale"),
     outputs=("k_cache", "v_cache"),
     options=NoOptions,
     infer=lambda request: [Result(out.shape, out.dtype) for out in request.outs if out],

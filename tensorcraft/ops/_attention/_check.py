@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...core._op import Request, Result
@@ -10,9 +11,9 @@ from ...runtime._operand import Operand
 from ...runtime._plan import Scalar, Word
 from ...runtime._sizes import apply
 from ._config import AttentionConfig
-from ._problem import MAX_LENGTH, UNLIMITED, Dropout, Form, Problem
+from ._problem import MAX_LENGTH, NARROW_SIZE, UNLIMITED, CacheScale, Dropout, Form, Problem
 
-MAX_HEAD_SIZE = 256
+MAX_SIZE, MAX_VALUE_SIZE = 576, 512
 UNREAD = "on the device"  # stands for a longest length that could not be read without a wait
 BATCHED = ("batch", "heads", "length", "head size")
 PACKED = ("tokens", "heads", "head size")
@@ -56,13 +57,21 @@ def check_problem(form: Form, request: Request, results: Sequence[Operand]) -> P
     is_packed = "cu_seqlens_q" in arrays
     q = standard_view(arrays["q"], "q", PACKED if is_packed else BATCHED)
     k, v = (standard_view(arrays[name], name, _KEY_AXES[form]) for name in (k_name, v_name))
-    require_one_float({"q": q, k_name: k, v_name: v})
+    if form == "paged":
+        require_cache_dtypes({"q": q}, k, v)
+    else:
+        require_one_float({"q": q, "k": k, "v": v})
     if k.shape[:3] != v.shape[:3]:
         raise ValueError(
             f"{k_name} has shape {arrays[k_name].shape} and {v_name} {arrays[v_name].shape}; they "
             "may differ only in the head size"
         )
     _check_heads(q, k, v, k_name, v_name)
+    if "grad" in arrays and (k.shape[3] > NARROW_SIZE or v.shape[3] > NARROW_SIZE):
+        raise ValueError(
+            f"q has head size {q.shape[3]} and v {v.shape[3]}, but the gradient of attention takes "
+            f"head sizes up to {NARROW_SIZE}; use smaller heads, or only the forward call"
+        )
 
     fields = {"dense": _dense, "varlen": _varlen, "paged": _paged}[form](arrays, q, k, options)
     rows = q.shape[2] * (q.shape[1] // k.shape[1])
@@ -77,7 +86,7 @@ def check_problem(form: Form, request: Request, results: Sequence[Operand]) -> P
     out, lse = results[0], results[1].with_axis(-1) if len(results) > 1 else None
     if is_packed:
         out, lse = standard_view(out, "out", PACKED), lse and lse.with_axis(0)
-    return Problem(
+    problem = Problem(
         form=form,
         q=q,
         k=k,
@@ -92,8 +101,13 @@ def check_problem(form: Form, request: Request, results: Sequence[Operand]) -> P
         scale_is_positive=options.has_positive_scale,
         softcap=scalars.get("softcap"),
         dropout=_dropout(request, scalars["dropout"]) if options.drops else None,
+        cache_scales=cache_scales(request, k),
         **fields,
     )
+    if k.shape[3] > NARROW_SIZE and v.shape[3] < k.shape[3] and k.strides == v.strides:
+        size, value_size = problem.padded_sizes
+        return replace(problem, looks_latent=bool(value_size <= size))
+    return problem
 
 
 def standard_view(x: Operand, name: str, axes: tuple[str, ...]) -> Operand:
@@ -118,6 +132,43 @@ def require_one_float(arrays: Mapping[str, Operand]) -> None:
     for name, other in others:
         if other.dtype != x.dtype:
             raise TypeError(f"{first} is {x.dtype}, but {name} is {other.dtype}; convert one")
+
+
+def require_cache_dtypes(others: Mapping[str, Operand], k: Operand, v: Operand) -> None:
+    """Caches have the dtype of the other arrays, or both the same 8-bit one."""
+    if k.dtype not in dt.FP8:
+        require_one_float({**others, "k_cache": k, "v_cache": v})
+        return
+    require_one_float(others)
+    if k.dtype != v.dtype:
+        raise TypeError(f"k_cache is {k.dtype}, but v_cache is {v.dtype}; convert one")
+
+
+def cache_scales(request: Request, cache: Operand) -> tuple[CacheScale, CacheScale]:
+    return _cache_scale(request, "k_scale", cache), _cache_scale(request, "v_scale", cache)
+
+
+def _cache_scale(request: Request, name: str, cache: Operand) -> CacheScale:
+    array, heads = request.arrays.get(name), cache.shape[1]
+    if array is None and name not in request.numbers:
+        return CacheScale(_constant(1, dt.FLOAT32))
+    if cache.dtype not in dt.FP8:
+        raise ValueError(
+            f"{name} is given, but the cache is {cache.dtype}; leave it out, or use a cache of "
+            f"{' or '.join(map(str, dt.FP8))}"
+        )
+    if array is None:
+        return CacheScale(Scalar([*request.numbers].index(name), dt.FLOAT32))
+    if array.dtype != dt.FLOAT32:
+        raise TypeError(f"{name} is {array.dtype}; pass a number, or a float32 array")
+    if array.size == 1:
+        return CacheScale(array=array.view((heads,), (0,)))
+    if array.shape != (heads,):
+        raise ValueError(
+            f"{name} has shape {array.shape}; pass one element, or one for each of the cache's "
+            f"{heads} heads"
+        )
+    return CacheScale(array=array)
 
 
 def check_pages(arrays: Mapping[str, Operand], batch: int, cache: Operand) -> int:
@@ -161,10 +212,10 @@ def _check_heads(q: Operand, k: Operand, v: Operand, k_name: str, v_name: str) -
         raise ValueError(
             f"q has head size {q.shape[3]}, but {k_name} has {k.shape[3]}; they must be equal"
         )
-    for name, x in ("q", q), (v_name, v):
-        if not 1 <= x.shape[3] <= MAX_HEAD_SIZE:
+    for name, x, limit in ("q", q, MAX_SIZE), (v_name, v, MAX_VALUE_SIZE):
+        if not 1 <= x.shape[3] <= limit:
             raise ValueError(
-                f"{name} has head size {x.shape[3]}, and it must be from 1 to {MAX_HEAD_SIZE}; "
+                f"{name} has head size {x.shape[3]}, and it must be from 1 to {limit}; "
                 "the head size is the last axis"
             )
     if k.shape[1] == 0 or q.shape[1] % k.shape[1]:

@@ -29,5 +29,6 @@ class AttentionConfig(PartialConfig):
     lazy_rescale: bool | None = None  # rescale the sums only when a row's max has risen by much
     ping_pong: bool | None = None  # warpgroups start their products in turn (wgmma)
     dynamic_schedule: bool | None = None  # blocks draw their tiles from a counter (wgmma)
+    column_warps: int | None = None  # warps that divide a wide head among them (mma, decode)
     shares: int | None = None  # blocks that divide all paged keys evenly, for each head (decode)
     decodes_apart: bool | None = None  # packed sequences of few queries go to decode (mma, wgmma)

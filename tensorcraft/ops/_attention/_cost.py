@@ -95,7 +95,7 @@ def _serving(
 
 
 def _splits(version: Version, tiling: Tiling, problem: Problem, device: Device) -> Iterator[Tiling]:
-    heads, row_tiles = tile_grid(version, tiling, problem)
+    heads, row_tiles = tile_grid(version, tiling, _as_prompts(problem))
     slots = device.sm_count * version.footprint(tiling, problem, device).blocks_per_sm(device)
     filling = slots // (heads * row_tiles)
     steps = max(_steps(version, tiling, problem, *problem.longest))
@@ -125,21 +125,29 @@ def _steps(
     return counts
 
 
+def _as_prompts(problem: Problem) -> Problem:
+    """Packed queries of a paged call are mostly in its longest sequences."""
+    if problem.form != "paged" or not problem.is_packed:
+        return problem
+    _, heads, tokens, size = problem.q.shape
+    count = ceil_div(tokens, problem.longest[0])
+    q = problem.q.view((count, heads, problem.longest[0], size), (0, 0, 0, 0))
+    return replace(problem, q=q, sequences=count, is_packed=False)
+
+
 def _cycles(version: Version, tiling: Tiling, problem: Problem, device: Device) -> float:
+    problem = _as_prompts(problem)
     heads, row_tiles = tile_grid(version, tiling, problem)
     splits, blocks = tiling.split_kv, heads * row_tiles * tiling.split_kv
     slots = device.sm_count * version.footprint(tiling, problem, device).blocks_per_sm(device)
     steps = _steps(version, tiling, problem, *problem.longest)
     longest, mean = ceil_div(max(steps), splits), statistics.fmean(steps) / splits
     readers = heads * row_tiles / (problem.sequences * problem.k.shape[1])  # of each key
-    if problem.is_packed:
-        keys = (
-            problem.keys if problem.form == "paged" else ceil_div(problem.keys, problem.sequences)
-        )
-        usual = ceil_div(problem.queries, problem.sequences), keys
+    if problem.form == "varlen":
+        usual = (ceil_div(n, problem.sequences) for n in (problem.queries, problem.keys))
         mean = statistics.fmean(_steps(version, tiling, problem, *usual)) / splits
     bytes_per_cycle = device.memory_gb_per_s * 1e3 / device.clock_mhz
-    step_bytes = tiling.block_n * sum(problem.padded_sizes) * problem.dtype.size / readers
+    step_bytes = tiling.block_n * problem.key_bytes / readers
 
     def wave(count: int, steps: float) -> float:
         compute = version.step_cycles(tiling, problem, device, ceil_div(count, device.sm_count))
@@ -168,7 +176,7 @@ def _schedule(version: Version, tiling: Tiling, problem: Problem, device: Device
     if is_known and max(steps) - min(steps) <= 1:
         # With one tile each, all heads go abreast: a cache may keep them side by side.
         return {"section_heads": heads if row_tiles == 1 else sharing}
-    head_bytes = problem.longest[1] * sum(problem.padded_sizes) * problem.dtype.size
+    head_bytes = problem.longest[1] * problem.key_bytes
     has_many_tiles = heads * row_tiles * tiling.split_kv > 2 * device.sm_count
     return {
         "section_heads": min(heads, max(1, _SECTION_BYTES // head_bytes) * sharing),

@@ -10,6 +10,7 @@ from ...runtime._operand import Operand
 from ...runtime._plan import Address
 from ...runtime._sizes import apply
 from ._problem import (
+    CacheScale,
     Problem,
     array_struct,
     by_start,
@@ -17,6 +18,7 @@ from ._problem import (
     has_whole_vectors,
     index_type,
     pages_struct,
+    scale_struct,
 )
 
 _THREADS = 256
@@ -29,16 +31,22 @@ def copy_lines(
     table: Operand | None = None,
     lengths: Operand | None = None,
     starts: Operand | None = None,
+    scales: Sequence[CacheScale] = (CacheScale(),),
 ) -> None:
     """Copies one or two sources to their targets: line for line, or through a page table."""
     source, target = pairs[0]
     is_wide = all(has_whole_vectors(x) for pair in pairs for x in pair)
     vector = 16 // source.dtype.size if is_wide else 1
     copies = [
-        {"source": array_struct(x), "target": array_struct(y), "vectors": x.shape[3] // vector}
-        for x, y in pairs
+        {
+            "source": array_struct(x),
+            "target": array_struct(y),
+            "vectors": x.shape[3] // vector,
+            "scale": scale_struct(scale),
+        }
+        for (x, y), scale in zip(pairs, scales)
     ]
-    nothing = {"source": array_struct(None), "target": array_struct(None), "vectors": 0}
+    nothing = copies[0] | {"vectors": 0}
     count = sum(x.size for x, _ in pairs) // vector
     task = {
         "pairs": [*copies, nothing][:2],
@@ -51,8 +59,10 @@ def copy_lines(
         "rows": source.shape[2],
         "capacity": table.shape[1] * target.shape[2] if table else 0,
     }
+    word, converts = f"u{8 * source.dtype.size}", source.dtype != target.dtype
     types = {
-        "Element": {2: "u16", 4: "u32", 8: "u64"}[source.dtype.size],
+        "Element": source.dtype.cpp if converts else word,
+        "Stored": target.dtype.cpp if converts else word,
         "PageIndex": index_type(table),
         "Count": index_type(lengths),
         "Start": index_type(starts),

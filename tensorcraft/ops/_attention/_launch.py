@@ -26,6 +26,7 @@ from ._problem import (
     has_whole_vectors,
     index_type,
     pages_struct,
+    scale_struct,
 )
 from ._problem import by_start as by_start
 from ._shares import Lines, tiling_apart
@@ -167,6 +168,7 @@ def _launch(
         "dropout": dropout_struct(problem.dropout),
         "short_queries": short_queries,
         "sharing": sharing,
+        **dict(zip(("key_scale", "value_scale"), map(scale_struct, problem.cache_scales))),
     }
     footprint = version.footprint(tiling, problem, device)
     builder.launch(
@@ -186,6 +188,7 @@ def _kernel(version: Version, tiling: Tiling, problem: Problem, device: Device) 
     is_capped, is_split = problem.softcap is not None, tiling.leaves_parts
     types = {
         "Element": problem.dtype.cpp,
+        "Stored": problem.k.dtype.cpp,
         "MaskElement": mask.dtype.cpp if mask and is_additive else "u32",
         "Start": index_type(problem.query_starts),
         "Count": index_type(problem.key_counts),

@@ -23,7 +23,7 @@ from ._config import AttentionConfig, AttentionVersion
 from ._cost import MAX_SPLIT_BYTES, tilings
 from ._gradient import GRADIENT, batch_axes
 from ._launch import add_launches
-from ._problem import UNLIMITED, Dropout, Form, Problem
+from ._problem import UNLIMITED, CacheScale, Dropout, Form, Problem
 from ._versions import Decode, Mma, Simple, Tiling, Version, Wgmma
 
 
@@ -66,6 +66,7 @@ class _Attending(Tunable):
             f"window={','.join(_reach(n) for n in (problem.left, problem.right))}",
             *["bottom_right"] * problem.bottom_right,
             *["packed"] * (problem.form == "paged" and problem.is_packed),
+            *[f"cache={problem.k.dtype}"] * (problem.k.dtype != problem.dtype),
             *["softcap"] * (problem.softcap is not None),
             *["dropout"] * (problem.dropout is not None),
             *([f"mask={layout_key(mask)}"] if mask else []),
@@ -115,6 +116,7 @@ class _Attending(Tunable):
                 mask=problem.mask and problem.mask.view((), ()),
                 lse=None,
                 dropout=problem.dropout and Dropout(0, 0, None),
+                cache_scales=(CacheScale(), CacheScale()),
                 query_starts=None,
                 key_counts=None,
                 page_table=None,
@@ -148,8 +150,10 @@ def _narrow_all(dtypes: Mapping[str, str], target: str) -> Mapping[str, str]:
     return narrowed(dtypes, ("q", "k", "v"), target)
 
 
-def _follow_the_cache(dtypes: Mapping[str, str], _: str) -> Mapping[str, str]:
+def _follow_the_cache(dtypes: Mapping[str, str], target: str) -> Mapping[str, str]:
     """A cast of the cache would copy all its pages for each token."""
+    if dtypes["k_cache"].startswith("float8"):
+        return narrowed(dtypes, ("q",), target)
     return narrowed(dtypes, ("q", "k_cache"), dtypes["k_cache"])
 
 
@@ -189,5 +193,14 @@ VARLEN = _record(
     "attention_varlen", "varlen", "q", "k", "v", "cu_seqlens_q", "cu_seqlens_k", "seed"
 )
 PAGED = _record(
-    "attention_paged", "paged", "q", "k_cache", "v_cache", "page_table", "lengths", "cu_seqlens_q"
+    "attention_paged",
+    "paged",
+    "q",
+    "k_cache",
+    "v_cache",
+    "page_table",
+    "lengths",
+    "cu_seqlens_q",
+    "k_scale",
+    "v_scale",
 )

@@ -13,12 +13,20 @@ Form = Literal["dense", "varlen", "paged"]
 # Kernels count in int32, and add a position, the diagonal's shift and a window.
 MAX_LENGTH = 2**29
 UNLIMITED = 2**30
+NARROW_SIZE = 256  # the largest head whose sums one warp holds
 
 
 class Dropout(NamedTuple):
     rate: Word
     seed: Word
     seed_array: Operand | None  # which then stands for `seed`
+
+
+class CacheScale(NamedTuple):
+    """What the bytes of an fp8 cache are multiplied by."""
+
+    number: Word = 0
+    array: Operand | None = None  # of one for each key head, which then stands for `number`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +54,9 @@ class Problem:
     scale_is_positive: bool
     softcap: Word | None
     dropout: Dropout | None = None
+    cache_scales: tuple[CacheScale, CacheScale] = (CacheScale(), CacheScale())
+    # v is laid out like the first columns of k. Only the kernel can see whether it is those.
+    looks_latent: bool = False
 
     @property
     def dtype(self) -> dt.DType:
@@ -67,7 +78,22 @@ class Problem:
     @property
     def padded_sizes(self) -> tuple[int, int]:
         """The head sizes of the tiles of keys and of values."""
-        return round_up(self.k.shape[3], 32), round_up(self.v.shape[3], 32)
+        size, value_size = self.k.shape[3], self.v.shape[3]
+        if not self.is_wide:
+            return round_up(size, 32), round_up(value_size, 32)
+        # So that two warps can divide them, the values in whole panels of 128 bytes.
+        unit = max(256 // self.k.dtype.size, 64) if value_size > NARROW_SIZE else 32
+        return round_up(size, 64), round_up(value_size, unit)
+
+    @property
+    def is_wide(self) -> bool:
+        return self.k.shape[3] > NARROW_SIZE or self.v.shape[3] > NARROW_SIZE
+
+    @property
+    def key_bytes(self) -> int:
+        """Those of a key and its value, as tiles hold them."""
+        size, value_size = self.padded_sizes
+        return (size if self.looks_latent else size + value_size) * self.k.dtype.size
 
     @property
     def mask_kind(self) -> str:
@@ -107,6 +133,11 @@ def counts_struct(x: Operand | None) -> Struct:
 def dropout_struct(dropout: Dropout | None) -> Struct:
     rate, seed, array = dropout or (0, 0, None)
     return {"seed_array": Address.of(array) if array else 0, "seed": seed, "rate": rate}
+
+
+def scale_struct(scale: CacheScale) -> Struct:
+    data, stride = counts_struct(scale.array).values()
+    return {"data": data, "head_stride": stride, "number": scale.number}
 
 
 def pages_struct(table: Operand | None, cache: Operand) -> Struct:

@@ -45,9 +45,9 @@ def suits_shares(problem: Problem) -> bool:
 def chosen_shares(tiling: Tiling, problem: Problem, device: Device) -> int:
     """Half as many still keep memory busy, and a short call then has less to merge."""
     shares = _filling(tiling, problem, device)
-    key_bytes = sum(problem.padded_sizes) * problem.k.dtype.size
-    is_short = problem.sequences * _reach(problem) * key_bytes < shares * _SMALL_SHARE_BYTES
-    return ceil_div(shares, 2) if is_short else shares
+    is_short = problem.sequences * _reach(problem) * problem.key_bytes < shares * _SMALL_SHARE_BYTES
+    # Widening fp8 takes more warps.
+    return ceil_div(shares, 2) if is_short and problem.k.dtype.size == 2 else shares
 
 
 def tiling_apart(problem: Problem, device: Device) -> tuple[Tiling, int]:

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from ...core import _tma
-from ...core._builder import gcd, round_up
+from ...core._builder import ceil_div, gcd, next_power_of_two, round_up
 from ...core._config import require_multiple
 from ...core._footprint import Footprint
 from ...core._select import Unsupported
-from ...runtime._arch import Device
+from ...runtime._arch import CudaArch, Device
+from ...runtime._dtypes import BFLOAT16
 from ...runtime._errors import ConfigError
-from ._problem import Problem, has_aligned_lines
+from ._problem import NARROW_SIZE, Problem, has_aligned_lines
 
 _COMMON_FIELDS = ("block_m", "block_n", "split_kv", "section_heads", "lazy_rescale")
 _TENSOR_FIELDS = (*_COMMON_FIELDS, "stages", "q_in_registers")
@@ -34,8 +35,13 @@ class Tiling:
     lazy_rescale: bool = True
     ping_pong: bool = False
     dynamic_schedule: bool = False
+    column_warps: int = 1
     shares: int | None = None
     decodes_apart: bool = False
+
+    @property
+    def warps(self) -> int:
+        return self.block_m // self.warp_m * self.column_warps
 
     @property
     def leaves_parts(self) -> bool:
@@ -98,51 +104,78 @@ class Simple(Version):
     @staticmethod
     def _pass_width(problem: Problem) -> int:
         width = problem.padded_sizes[1]
-        return width // 2 if width * problem.real.size > 1024 else width
+        return width // next_power_of_two(ceil_div(int(width) * problem.real.size, 1024))
 
 
 class Mma(Version):
     name = header = "mma"
-    fields: ClassVar[tuple[str, ...]] = (*_TENSOR_FIELDS, "warp_m", "decodes_apart")
+    fields: ClassVar[tuple[str, ...]] = (*_TENSOR_FIELDS, "warp_m", "column_warps", "decodes_apart")
 
     def presets(self, problem: Problem, device: Device) -> Sequence[dict[str, Any]]:
-        if not device.features.has_mma:
-            raise Unsupported(f"{self.name} needs sm_80, not {device.arch}")
         _require_16_bits(self.name, problem)
+        if problem.dtype == BFLOAT16 and not device.features.has_bf16:
+            raise Unsupported(f"{self.name} needs sm_80 for bfloat16, not {device.arch}", "float16")
+        if device.arch < CudaArch.SM_75 and problem.k.dtype.size == 1:
+            raise Unsupported(f"{self.name} needs sm_75 for an fp8 cache, not {device.arch}")
         require_readable_cache(self, problem)
-        return [{"block_m": m, "block_n": n} for m, n in self._shapes(problem)]
+        return [{"block_m": m, "block_n": n} for m, n in self._shapes(problem, device)]
 
-    def _shapes(self, problem: Problem) -> Sequence[tuple[int, int]]:
+    def _shapes(self, problem: Problem, device: Device) -> Sequence[tuple[int, int]]:
+        if problem.is_wide:
+            return (64, 32), (64, 16), (32, 16), (16, 16)
+        if not device.features.has_mma:  # tiles in flight take registers too
+            is_small = max(problem.padded_sizes) <= 192
+            return ((128, 64), (128, 32), (64, 64), (64, 32)) if is_small else ((64, 16),)
         return (128, 64), (64, 64), (64, 32)
 
     def complete(self, fields: dict[str, Any], problem: Problem, device: Device) -> Tiling:
+        fields = {"column_warps": 1 + (problem.padded_sizes[1] > NARROW_SIZE), **fields}
         # With two slabs, each fragment of keys or values that is read serves twice the products.
-        wide = Tiling(**{"warp_m": 32, **fields})
-        is_wide = wide.block_m % 128 == 0 and self._held(wide, problem) <= 192 - _extra(problem)
-        tiling = wide if is_wide else Tiling(**fields)
-        if tiling.warp_m not in (16, 32):
-            raise ConfigError(f"warp_m is {tiling.warp_m}; use 16 or 32")
-        _require_tile(tiling, tiling.warp_m, 16, most=(8 * tiling.warp_m, 256))
-        if tiling.block_m & (tiling.block_m - 1):
-            raise ConfigError(f"block_m is {tiling.block_m}, but {self.name} needs a power of two")
-        _require_stages(tiling, 1)
+        tall = Tiling(**{"warp_m": 32, **fields})
+        is_tall = tall.block_m % 128 == 0 and self._held(tall, problem, device) <= 192 - _extra(
+            problem
+        )
+        tiling = tall if is_tall else Tiling(**fields)
+        self._check(tiling, problem, device)
         if "q_in_registers" not in fields:
-            fits = self._held(replace(tiling, q_in_registers=True), problem) <= 160
+            fits = self._held(replace(tiling, q_in_registers=True), problem, device) <= 160
             tiling = replace(tiling, q_in_registers=fits)
-        _require_registers(tiling, self._held(tiling, problem), 224)
-        if "stages" not in fields:
+        _require_registers(tiling, self._held(tiling, problem, device), 224)
+        if "stages" not in fields and device.features.has_mma:
             # A second stage gains 8% (H100, 4096 keys, size 128), unless it crowds out a block.
             deeper = replace(tiling, stages=2)
             one, two = (self.footprint(x, problem, device) for x in (tiling, deeper))
             fits = two.shared_bytes <= device.shared_bytes
-            if fits and two.blocks_per_sm(device) == one.blocks_per_sm(device):
+            if fits and two.blocks_per_sm(device) >= one.blocks_per_sm(device):
                 return deeper
         return tiling
 
+    def _check(self, tiling: Tiling, problem: Problem, device: Device) -> None:
+        if tiling.warp_m not in (16, 32):
+            raise ConfigError(f"warp_m is {tiling.warp_m}; use 16 or 32")
+        legal = _column_warps(problem)
+        if tiling.column_warps not in legal:
+            raise ConfigError(
+                f"column_warps is {tiling.column_warps}; for these heads, use "
+                f"{' or '.join(map(str, legal))}"
+            )
+        _require_tile(tiling, tiling.warp_m, 16, (8 * tiling.warp_m // tiling.column_warps, 256))
+        if tiling.block_m & (tiling.block_m - 1):
+            raise ConfigError(f"block_m is {tiling.block_m}, but {self.name} needs a power of two")
+        _require_stages(tiling, 1)
+        if tiling.stages > 1 and not device.features.has_mma:
+            raise ConfigError(
+                f"stages is {tiling.stages}, but {device.arch} has no cp.async; use 1"
+            )
+
     def footprint(self, tiling: Tiling, problem: Problem, device: Device) -> Footprint:
-        shared = 2 * tiling.block_m * problem.padded_sizes[0] + _stages_bytes(tiling, problem)
-        registers = min(255, round_up(self._held(tiling, problem) + 80 + _extra(problem), 8))
-        return Footprint(32 * tiling.block_m // tiling.warp_m, shared, registers)
+        sizes = problem.padded_sizes[: 1 if _is_latent(tiling, problem) else 2]
+        stage = sum(round_up(tiling.block_n * n * problem.k.dtype.size, 1024) for n in sizes)
+        shared = 2 * tiling.block_m * sizes[0] + tiling.stages * stage
+        if tiling.column_warps > 1:  # each one's part of the scores
+            shared += 4 * tiling.column_warps * tiling.block_m * tiling.block_n
+        registers = round_up(self._held(tiling, problem, device) + 80 + _extra(problem), 8)
+        return Footprint(32 * tiling.warps, shared, min(255, registers))
 
     def step_cycles(self, tiling: Tiling, problem: Problem, device: Device, blocks: int) -> float:
         # mma.sync reaches only 63% of Hopper's peak, and one slab waits for shared memory.
@@ -150,29 +183,67 @@ class Mma(Version):
         return 900 + _warp_cycles(tiling, problem, share * device.fp16_tensor_rate, blocks)
 
     def constants(self, tiling: Tiling, problem: Problem, device: Device) -> dict[str, Hashable]:
-        return {"kStages": tiling.stages, "kQInRegisters": tiling.q_in_registers}
+        return {
+            "kStages": tiling.stages,
+            "kQInRegisters": tiling.q_in_registers,
+            "kColumnWarps": tiling.column_warps,
+            "kIsLatent": _is_latent(tiling, problem),
+        }
 
     @staticmethod
-    def _held(tiling: Tiling, problem: Problem) -> int:
-        return tiling.warp_m // 16 * _slab_registers(tiling, problem)
+    def _held(tiling: Tiling, problem: Problem, device: Device) -> int:
+        """A thread's fragments, and without cp.async its share of a tile in flight."""
+        held = tiling.warp_m // 16 * _slab_registers(tiling, problem)
+        if device.features.has_mma:
+            return held
+        tile_bytes = tiling.block_n * max(problem.padded_sizes) * problem.k.dtype.size
+        return held + tile_bytes // (128 * max(tiling.warps, 1))
 
 
 class Decode(Mma):
     """The mma kernel, tiled for few rows: memory sets the pace, so many loads are in flight."""
 
     name = "decode"
-    fields = (*_TENSOR_FIELDS, "shares")
+    fields = (*_TENSOR_FIELDS, "column_warps", "shares")
     most_rows = 64
 
-    def _shapes(self, problem: Problem) -> Sequence[tuple[int, int]]:
+    def _shapes(self, problem: Problem, device: Device) -> Sequence[tuple[int, int]]:
         rows = problem.longest[0] * problem.group
         m = 16 if rows <= 16 else 32 if rows <= 32 else self.most_rows
-        return [(m, 32 if sum(problem.padded_sizes) <= 256 else 16)]
+        n = 32 if problem.key_bytes <= 512 else 16
+        while m > 16 and not self._fits({"block_m": m, "block_n": n}, problem, device):
+            m //= 2
+        return [(m, n)]
 
     def complete(self, fields: dict[str, Any], problem: Problem, device: Device) -> Tiling:
-        tiling = super().complete({"warp_m": 16, "stages": 3, **fields}, problem, device)
-        is_too_big = self.footprint(tiling, problem, device).shared_bytes > device.shared_bytes
-        return replace(tiling, stages=2) if is_too_big and "stages" not in fields else tiling
+        warps = 1
+        if problem.is_wide or (not device.features.has_mma and problem.key_bytes > 768):
+            warps = max(n for n in _column_warps(problem) if n == 1 or n * fields["block_m"] <= 128)
+        fields = {"warp_m": 16, "column_warps": warps, **fields}
+        # A latent stage is waited for half a step sooner.
+        deepest = 3 + problem.looks_latent if device.features.has_mma else 1
+        for stages in range(deepest, 0, -1):
+            tiling = super().complete({"stages": stages, **fields}, problem, device)
+            if self.footprint(tiling, problem, device).shared_bytes <= device.shared_bytes:
+                break
+        return tiling
+
+    def _fits(self, fields: dict[str, Any], problem: Problem, device: Device) -> bool:
+        tiling = self.complete(fields, problem, device)
+        is_pipelined = tiling.stages > 1 or not device.features.has_mma
+        shared_bytes = self.footprint(tiling, problem, device).shared_bytes
+        return is_pipelined and shared_bytes <= device.shared_bytes
+
+
+def _column_warps(problem: Problem) -> list[int]:
+    """Each must take whole instructions of the keys, and whole panels of the values."""
+    size, value_size = (n * problem.k.dtype.size for n in problem.padded_sizes)
+    return [1, *(n for n in (2, 4) if size % (32 * n) == 0 and value_size % (128 * n) == 0)]
+
+
+def _is_latent(tiling: Tiling, problem: Problem) -> bool:
+    """Whether one tile serves as keys and as values. The next must then load meanwhile."""
+    return problem.looks_latent and tiling.stages > 1
 
 
 class Wgmma(Version):
@@ -184,6 +255,10 @@ class Wgmma(Version):
         if not device.features.has_wgmma:
             raise Unsupported(f"wgmma needs sm_90 exactly, not {device.arch}")
         _require_16_bits(self.name, problem)
+        if problem.k.dtype != problem.dtype:
+            raise Unsupported(f"wgmma cannot read a cache of {problem.k.dtype}")
+        if problem.is_wide:
+            raise Unsupported(f"wgmma needs head sizes up to {NARROW_SIZE}")
         require_readable_cache(self, problem)
         # For each height, the widest step that leaves registers to spare and fits shared memory.
         presets = []
@@ -216,7 +291,9 @@ class Wgmma(Version):
         return tiling
 
     def footprint(self, tiling: Tiling, problem: Problem, device: Device) -> Footprint:
-        threads = 2 * tiling.block_m + (128 if tiling.block_m > 64 else 32)
+        threads = 2 * tiling.block_m + (
+            128 if tiling.block_m > 64 or problem.form == "paged" else 32
+        )
         shared = self._shared_bytes(tiling, problem, self._query_stages(tiling, problem, device))
         return Footprint(threads, shared, 255)
 
@@ -261,7 +338,7 @@ class Wgmma(Version):
     @staticmethod
     def _shared_bytes(tiling: Tiling, problem: Problem, query_stages: int) -> int:
         queries = query_stages * 2 * tiling.block_m * problem.padded_sizes[0]
-        return queries + _stages_bytes(tiling, problem) + 1024
+        return queries + tiling.stages * 2 * tiling.block_n * sum(problem.padded_sizes) + 1024
 
     def _query_stages(self, tiling: Tiling, problem: Problem, device: Device) -> int:
         return 2 if self._shared_bytes(tiling, problem, 2) <= device.shared_bytes else 1
@@ -269,7 +346,7 @@ class Wgmma(Version):
 
 def _slab_registers(tiling: Tiling, problem: Problem) -> int:
     """A thread's scores, sums and perhaps queries, for 16 rows of its warp."""
-    size, value_size = problem.padded_sizes
+    size, value_size = (n // tiling.column_warps for n in problem.padded_sizes)
     return (tiling.block_n + value_size) // 2 + (size // 4 if tiling.q_in_registers else 0)
 
 
@@ -279,14 +356,10 @@ def _extra(problem: Problem) -> int:
     return mask + 8 * (problem.form == "paged") + 16 * bool(problem.dropout)
 
 
-def _stages_bytes(tiling: Tiling, problem: Problem) -> int:
-    return tiling.stages * 2 * tiling.block_n * sum(problem.padded_sizes)
-
-
 def _warp_cycles(tiling: Tiling, problem: Problem, rate: float, blocks: int) -> float:
     """A step's products at `rate` for the SM, which takes about six warps to reach."""
-    warps = blocks * tiling.block_m // tiling.warp_m
-    return max(warps, 6) * tiling.warp_m * tiling.block_n * sum(problem.padded_sizes) / rate
+    area = tiling.warp_m * tiling.block_n * sum(problem.padded_sizes) / tiling.column_warps
+    return max(blocks * tiling.warps, 6) * area / rate
 
 
 def require_readable_cache(version: Version, problem: Problem) -> None:
