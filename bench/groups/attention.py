@@ -4,12 +4,14 @@ A shape reads batch x query heads / key heads x queries x keys, then the head si
 """
 
 import functools
+import os
 from dataclasses import replace
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 import tensorcraft as tc
 
@@ -42,19 +44,19 @@ class Shape(NamedTuple):
         return Work.bytes_moved(4 * self.batch * self.key_heads * self.keys * self.size)
 
 
-def _operands(shape: Shape, device: str) -> Inputs:
+def _operands(shape: Shape, device: str, dtype: Any = torch.bfloat16) -> Inputs:
     lines = (shape.heads, shape.queries), *[(shape.key_heads, shape.keys)] * 2
     return tuple(
-        torch.randn(shape.batch, *x, shape.size, dtype=torch.bfloat16, device=device) for x in lines
+        torch.randn(shape.batch, *x, shape.size, dtype=dtype, device=device) for x in lines
     )
 
 
-def _reference(q: Any, k: Any, v: Any, mask: Any = None, *, causal: bool = False) -> Expected:
+def reference(q: Any, k: Any, v: Any, mask: Any = None, *, causal: bool = False) -> Expected:
     batch, heads, queries, size = q.shape
     key_heads, keys = k.shape[1:3]
     k, v = k.double(), v.double()
     squares = v * v
-    value, spread = torch.empty(2, *q.shape, dtype=torch.float64, device=q.device)
+    value, spread = torch.empty(2, *q.shape[:3], v.shape[3], dtype=torch.float64, device=q.device)
     step = max(1, _REFERENCE_SCORES // (batch * heads * keys))
     for first in range(0, queries, step):
         rows, end = slice(first, first + step), first + step if causal else keys
@@ -67,8 +69,8 @@ def _reference(q: Any, k: Any, v: Any, mask: Any = None, *, causal: bool = False
         if mask is not None:
             scores.masked_fill_(~mask[..., rows, :end], -torch.inf)
         weights = scores.softmax(-1).view(batch, key_heads, -1, scores.shape[3])
-        value[:, :, rows] = (weights @ v[:, :, :end]).view(part.shape)
-        spread[:, :, rows] = (weights.square_() @ squares[:, :, :end]).view(part.shape)
+        value[:, :, rows] = (weights @ v[:, :, :end]).view(*part.shape[:3], -1)
+        spread[:, :, rows] = (weights.square_() @ squares[:, :, :end]).view(*part.shape[:3], -1)
     # Each weight is rounded to 16 bits. Those errors are independent, and this is nine deviations.
     return Expected(value, q.dtype, 2 * torch.finfo(q.dtype).eps * spread.sqrt_())
 
@@ -111,7 +113,7 @@ def prefill_case(shape: Shape) -> Case:
             "cuDNN": _peer(SDPBackend.CUDNN_ATTENTION, shape),
             "FlashAttention-2": _peer(SDPBackend.FLASH_ATTENTION, shape),
         },
-        reference=functools.partial(_reference, causal=shape.causal),
+        reference=functools.partial(reference, causal=shape.causal),
         work=shape.flops,
         figures=_FIGURES,
     )
@@ -125,6 +127,25 @@ def portable_case(shape: Shape) -> Case:
     )
 
 
+def turing_case(shape: Shape) -> Case:
+    def attend(*arrays: Any, **options: Any) -> Any:
+        with mock.patch.dict(os.environ, TENSORCRAFT_ARCH="sm_75"):
+            return tc.attention(*arrays, causal=shape.causal, **options)
+
+    return replace(
+        prefill_case(shape),
+        make_inputs=functools.partial(_operands, shape, dtype=torch.float16),
+        ours=attend,
+        peers={"simple": functools.partial(attend, version="simple")},
+        figures={},
+    )
+
+
+def wide_case(shape: Shape) -> Case:
+    peer = _peer(SDPBackend.EFFICIENT_ATTENTION, shape)
+    return replace(prefill_case(shape), peers={"memory-efficient": peer})
+
+
 def decode_case(shape: Shape) -> Case:
     return replace(prefill_case(shape), work=shape.cache_bytes)
 
@@ -132,19 +153,21 @@ def decode_case(shape: Shape) -> Case:
 def paged_case(shape: Shape, page_size: int) -> Case:
     def make_inputs(device: str) -> Inputs:
         q, k, v = _operands(shape, device)
-        table = torch.randperm(shape.batch * shape.keys // page_size, device=device)
-        pages = (x.transpose(1, 2).reshape(-1, page_size, *x.shape[1::2]) for x in (k, v))
+        padded = [pad(x, (0, 0, 0, -shape.keys % page_size), value=torch.nan) for x in (k, v)]
+        table = torch.randperm(shape.batch * padded[0].shape[2] // page_size, device=device)
+        pages = (x.transpose(1, 2).reshape(-1, page_size, *x.shape[1::2]) for x in padded)
         caches = (x[table.argsort()] for x in pages)
         lengths = torch.full((shape.batch,), shape.keys, dtype=torch.int32, device=device)
         return q, k, v, *caches, table.int().view(shape.batch, -1), lengths
 
+    attend = functools.partial(tc.attention_paged, causal=shape.causal)
     return Case(
         name=f"{shape} page {page_size}",
         make_inputs=make_inputs,
-        ours=lambda q, k, v, *cache, **options: tc.attention_paged(q, *cache, **options),
-        peers={"contiguous": lambda q, k, v, *_: tc.attention(q, k, v)},
-        reference=lambda q, k, v, *_: _reference(q, k, v),
-        work=shape.cache_bytes,
+        ours=lambda q, k, v, *cache, **options: attend(q, *cache, **options),
+        peers={"contiguous": lambda q, k, v, *_: tc.attention(q, k, v, causal=shape.causal)},
+        reference=lambda q, k, v, *_: reference(q, k, v, causal=shape.causal),
+        work=shape.cache_bytes if shape.queries == 1 else shape.flops,
     )
 
 
@@ -158,7 +181,7 @@ def masked_case(shape: Shape, mask_batch: int) -> Case:
         make_inputs=make_inputs,
         ours=lambda q, k, v, mask, **options: tc.attention(q, k, v, mask=mask, **options),
         peers={"PyTorch": scaled_dot_product_attention},
-        reference=_reference,
+        reference=reference,
         work=shape.flops,
         figures=_FIGURES,
     )
@@ -200,6 +223,19 @@ GROUPS = (
             "FlashAttention-2, which uses the same instructions."
         ),
         cases=[portable_case(shape) for shape in _PREFILL[:4]],
+    ),
+    Group(
+        name="turing",
+        description=(
+            "Attention in float16, planned for sm_75 whatever the GPU, against "
+            '`version="simple"` planned likewise.'
+        ),
+        cases=[turing_case(shape) for shape in (_PREFILL[2], _PREFILL[5], *_PREFILL[6:])],
+    ),
+    Group(
+        name="wide_heads",
+        description="Heads above 256, against the one fused kernel of PyTorch's that takes them.",
+        cases=[wide_case(Shape(2, 8, 8, 4096, 4096, size, causal=True)) for size in (320, 512)],
     ),
     Group(
         name="decode",

@@ -7,14 +7,20 @@ import torch
 
 import tensorcraft as tc
 from bench.cases import Expected
-from bench.check import WrongResultError, check_elements
-from bench.groups import attention, attention_trained
+from bench.check import WrongResultError, check_elements, check_roughly
+from bench.groups import attention, attention_serving, attention_trained
 from bench.groups.attention import Shape
 
 PREFILL, DECODE = Shape(2, 2, 1, 70, 70, 64, causal=True), Shape(2, 4, 2, 1, 96, 64)
 CASES = {
     "prefill": attention.prefill_case(PREFILL),
     "paged": attention.paged_case(DECODE, 16),
+    "paged prefill": attention.paged_case(PREFILL, 16),
+    "uneven": attention_serving.uneven_case(DECODE, "", [160]),
+    "mixed": attention_serving.mixed_case(DECODE, 48),
+    "fp8": attention_serving.fp8_case(DECODE),
+    "latent": attention_serving.latent_case(2, 16, 64),
+    "turing": attention.turing_case(PREFILL),
     "masked": attention.masked_case(PREFILL._replace(causal=False), 2),
 }
 
@@ -30,6 +36,14 @@ def test_a_case_agrees_with_its_reference(name, monkeypatch):
     check_elements(got, want)
     with pytest.raises(WrongResultError):
         check_elements(got * 1.05, want)
+
+
+@pytest.mark.parametrize("name", ["uneven", "mixed", "fp8", "latent"])
+def test_a_serving_case_has_peers_that_do_the_same(name):
+    inputs = CASES[name].make_inputs("cpu")
+    with tc.simulate("sm_90"):
+        for peer in CASES[name].peers.values():
+            check_roughly(peer(*inputs), CASES[name].reference(*inputs))
 
 
 def test_the_trained_case_agrees_with_its_reference():

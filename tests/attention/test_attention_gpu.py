@@ -106,6 +106,37 @@ def test_a_captured_decode_step_follows_the_lengths():
             assert (out[b] - want[0]).abs().max() <= 2**-7 * want.abs().max()
 
 
+@pytest.mark.parametrize("cache_dtype", [torch.bfloat16, torch.float8_e4m3fn], ids=str)
+def test_a_captured_mixed_step_follows_its_starts(cache_dtype):
+    batch, width, tokens = 40, 520, 900
+    q = randn(tokens, 32, 128)
+    k, v = randn(2, batch * width, 16, 8, 128, dtype=cache_dtype)
+    table = torch.randperm(batch * width, device="cuda").int().view(batch, width)
+    lengths, starts = (torch.zeros(n, dtype=torch.int32, device="cuda") for n in (batch, batch + 1))
+
+    def step():
+        options = {"cu_seqlens_q": starts, "max_seqlen_q": 800, "causal": True}
+        return tc.attention_paged(q, k, v, table, lengths, **options)
+
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = step()
+    for new in [1] * 37 + [3, 60, 800], [430, 432] + [1] * 38:
+        counts = torch.randint(800, 1200, (batch,))
+        counts[5] = 16 * width - 3
+        lengths.copy_(counts)
+        starts[1:] = torch.tensor(new).cumsum(0)
+        out.fill_(torch.nan)
+        graph.replay()
+        for rows, got, pages, n in zip(q.split(new), out.split(new), table, counts.tolist()):
+            pair = (x.view(torch.uint8)[pages].view(cache_dtype).flatten(0, 1)[:n] for x in (k, v))
+            mask = torch.ones(len(rows), n, dtype=torch.bool, device="cuda").tril(n - len(rows))
+            own = (x.float().transpose(0, 1)[None] for x in (rows, *pair))
+            want = exact(*own, attn_mask=mask)[0].transpose(0, 1)
+            assert (got - want).abs().max() <= 2**-7 * want.abs().max()
+
+
 def test_a_captured_prefill_deals_its_tiles_afresh():
     q, k, v = randn(3, 4, 16, 1000, 128)
     want = tc.attention(q, k, v, causal=True)

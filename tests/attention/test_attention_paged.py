@@ -8,7 +8,7 @@ from attention_support import KERNELS, kernel, main_launch, reference, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from paged_support import Paged, append
-from support.arrays import LAYOUTS, assert_close
+from support.arrays import LAYOUTS, assert_close, random
 from support.backend import bfloat16
 
 import tensorcraft as tc
@@ -132,6 +132,18 @@ def test_append_drops_tokens_that_have_no_place(backend):
     lengths = np.array([1, 3, 5, 2**31 - 1, -(2**31)], np.int32)
     got = append(backend, caches, k, k, table, lengths).view(bfloat16)
     assert (got == np.array([[3, 0], [3, 0], [1, 2], [0, 0]])[:, :, None, None]).all()
+
+
+@hopper
+def test_append_to_a_latent_cache_takes_no_values(backend):
+    cache, new = backend.put(np.zeros((2, 2, 1, 64), bfloat16)), random((1, 1, 3, 64), bfloat16)
+    k, *places = map(backend.put, (new, np.array([[0, 1]], "i4"), np.array([3], "i4")))
+    tc.kv_append(cache, None, k, None, *places)
+    assert (backend.get(cache).reshape(4, 64) == [*new[0, 0], np.zeros(64)]).all()
+    with pytest.raises(TypeError, match="v_cache or v is None"):
+        tc.kv_append(cache, None, k, k, *places)
+    with pytest.raises(ValueError, match="no v to scale"):
+        tc.kv_append(cache, None, k, None, *places, v_scale=2)
 
 
 def test_append_refuses_one_array_for_both_caches(backend):

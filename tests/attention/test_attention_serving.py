@@ -1,5 +1,8 @@
 """Paged calls whose sequences differ: packed queries, and keys divided evenly on the device."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from attention_support import KERNELS, kernel, main_launch
@@ -7,6 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from paged_support import Paged, append
 from support.arrays import LAYOUTS
+
+import tensorcraft as tc
 
 pytestmark = pytest.mark.archs("sm_90")
 
@@ -108,3 +113,11 @@ def test_append_takes_packed_tokens(backend, layout):
     places = after.table, after.lengths
     got = append(backend, before.caches, k, v, *places, cu_seqlens=after.starts + 2)
     assert (got == after.caches.view(got.dtype)).all()
+
+
+def test_the_page_runs(backend):
+    page = (Path(__file__).parents[2] / "docs" / "attention.md").read_text(encoding="utf-8")
+    serving = page[page.index("## A paged cache") :]
+    names = {"np": np, "tc": tc, "rng": np.random.default_rng(0)}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", serving, re.DOTALL)), names)
+    assert (names["out"] == names["row"][..., :512]).all()  # the one key's value

@@ -154,7 +154,8 @@ def attention_paged(
 
     The caches are (pages, page size, heads, head size). Sequence b has `lengths[b]` keys, the new
     ones included, on the pages `page_table[b]`. Both are read on the device, so a captured call
-    follows them as they change. `causal=True` means bottom right.
+    follows them as they change. `causal=True` means bottom right. For latent attention, pass a
+    view such as `k_cache[..., :512]` as `v_cache`.
 
     cu_seqlens_q: q is packed as (tokens, heads, head size), and sequence b has the queries from
         `cu_seqlens_q[b]` up to `cu_seqlens_q[b + 1]`. The log-sum-exp is then (heads, tokens).
@@ -196,19 +197,28 @@ def kv_append(
     """Writes k and v, (batch, heads, new tokens, head size), into the caches of `attention_paged`.
 
     `lengths` already includes the new tokens, which become each sequence's last. A token with no
-    place in the page table, or on a page that does not exist, is dropped.
+    place in the page table, or on a page that does not exist, is dropped. For latent attention,
+    whose values are part of the keys, pass None for both `v_cache` and `v`.
 
     cu_seqlens: k and v are packed as (tokens, heads, head size), and sequence b has the tokens from
         `cu_seqlens[b]` up to `cu_seqlens[b + 1]`.
     k_scale, v_scale: those of `attention_paged`. An fp8 cache gets value / scale, rounded to
         nearest and saturated.
     """
-    if k_cache is None or v_cache is None:
-        raise TypeError("k_cache or v_cache is None; pass the arrays to write into")
+    if k_cache is None or (v_cache is None) != (v is None):
+        raise TypeError(
+            "k_cache, v_cache or v is None; pass the arrays to write into, and their new tokens"
+        )
     inputs = {"k": k, "v": v, "page_table": page_table, "lengths": lengths}
+    caches: tuple[Any, ...] = k_cache, v_cache
+    if v is None:
+        if v_scale is not None:
+            raise ValueError("v_scale is given, but there is no v to scale; pass only k_scale")
+        del inputs["v"]
+        caches = (k_cache,)
     if cu_seqlens is not None:
         inputs["cu_seqlens"] = cu_seqlens
-    call(KV_APPEND, (), inputs, (k_cache, v_cache), _cache_scales(inputs, k_scale, v_scale), stream)
+    call(KV_APPEND, (), inputs, caches, _cache_scales(inputs, k_scale, v_scale), stream)
 
 
 def _cache_scales(inputs: dict[str, Any], k_scale: Any, v_scale: Any) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
             )
         pairs.append((new, cache))
 
-    (k, k_cache), (v, v_cache) = pairs
+    (k, k_cache), (v, v_cache) = pairs[0], pairs[-1]
     require_cache_dtypes({"k": k, "v": v}, k_cache, v_cache)
     scales = cache_scales(request, k_cache)
     if k.shape[:3] != v.shape[:3] or k_cache.shape[:3] != v_cache.shape[:3]:

@@ -10,6 +10,7 @@ import numpy as np
 from ...core._call import call
 from ...core._sample import (
     BFLOAT16,
+    E4M3,
     FLOAT16,
     FLOAT32,
     FLOAT64,
@@ -84,6 +85,7 @@ def attention() -> Iterator[Sample]:
     yield sample("additive mask", arrays, mask=random((2, 131, 277), FLOAT16))
     yield sample("window, softcap", arrays, causal="bottom_right", window=(40, 0), softcap=5.0)
     yield sample("head size 256", _operands(70, 150, BFLOAT16, 256))
+    yield sample("head size 512", _operands(70, 50, BFLOAT16, 512))
     yield sample("split keys", _operands(1, 700, BFLOAT16), config=AttentionConfig(split_kv=3))
 
 
@@ -203,7 +205,10 @@ def _attended_paged(
     lengths: HostArray,
     causal: bool,
     cu_seqlens_q: HostArray | None = None,
+    k_scale: float = 1.0,
+    v_scale: float = 1.0,
 ) -> Expected:
+    k, v = wide(k) * k_scale, wide(v) * v_scale
     keys, values = (
         [np.concatenate(x[pages])[:length] for pages, length in zip(table, lengths)] for x in (k, v)
     )
@@ -236,11 +241,25 @@ def attention_paged() -> Iterator[Sample]:
     options = {"causal": True, "cu_seqlens_q": np.array([0, 1, 71], np.int32)}
     arrays = [random((71, 6, 64), BFLOAT16), *operands(1, BFLOAT16)[1:]]
     yield sample("attention_paged, a step and a prompt", args=arrays, options=options)
+    q, k, v, *places = operands(1, BFLOAT16)
+    arrays = [q, k.astype(E4M3), v.astype(E4M3), *places]
+    options = {"causal": False, "k_scale": 0.5, "v_scale": 3.0}
+    yield sample("attention_paged, fp8 cache", args=arrays, options=options)
+
+    def latent(q: Any, cache: Any, *places: Any, **options: Any) -> Any:
+        return _api.attention_paged(q, cache, cache[..., :512], *places, **options)
+
+    def attended_latent(q: HostArray, cache: HostArray, *places: HostArray) -> Expected:
+        return _attended_paged(q, cache, cache[..., :512], places[0], places[1], False)
+
+    cache = _cached(random((2, 1, 300, 576), BFLOAT16, 1), table, lengths)
+    arrays = [random((2, 16, 1, 576), BFLOAT16), cache, table, lengths]
+    yield Sample("attention_paged, latent", latent, arrays, attended_latent)
 
 
 def kv_append() -> Iterator[Sample]:
-    def function(*arrays: Any, out: tuple[Any, Any], stream: Any = None) -> tuple[Any, Any]:
-        _api.kv_append(*out, *arrays, stream=stream)
+    def function(*arrays: Any, out: tuple[Any, Any], **options: Any) -> tuple[Any, Any]:
+        _api.kv_append(*out, *arrays, **options)
         return out
 
     def reference(k: HostArray, v: HostArray, *places: HostArray) -> list[Expected]:
@@ -249,3 +268,15 @@ def kv_append() -> Iterator[Sample]:
     for dtype in FLOATS:
         arrays = *random((2, 2, 2, 19, 64), dtype), _page_table(), np.array([19, 45], np.int32)
         yield Sample("kv_append", function, arrays, reference, in_table=True, needs_out=True)
+
+    def quantized(
+        k: HostArray, v: HostArray, table: HostArray, lengths: HostArray, **options: Any
+    ) -> list[Expected]:
+        """For two sequences with as many new tokens each."""
+        pairs = (k, options["k_scale"]), (v, options["v_scale"])
+        new = (np.stack(np.split(wide(x) / scale, 2)).swapaxes(1, 2) for x, scale in pairs)
+        return [Expected(_cached(x, table, lengths), E4M3) for x in new]
+
+    packed = [*random((2, 38, 2, 64), BFLOAT16), *arrays[2:]]
+    options = {"cu_seqlens": np.array([0, 19, 38], np.int32), "k_scale": 0.25, "v_scale": 2.0}
+    yield Sample("kv_append, packed, to fp8", function, packed, quantized, options, needs_out=True)
