@@ -28,6 +28,7 @@ SIMULATED = ("sm_90", "sm_80")
 # These compile many kernels or start processes. `make test` leaves them to `make test-all`.
 LONG = """
 attention/test_attention attention/test_attention_bench attention/test_attention_gradient_options
+attention/test_attention_older attention/test_attention_serving attention/test_attention_wide
 attention/test_attention_planning conv/test_conv_direct_mma conv/test_conv_gradient_kernels
 conv/test_conv_plans conv/test_conv_versions examples/test_example_gpt2 gemm/test_gemm_compiles
 gemm/test_gemm_configs gemm/test_gemm_fitted gemm/test_gemm_float32 gemm/test_gemm_stream_k

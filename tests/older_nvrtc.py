@@ -36,6 +36,12 @@ def attention(size, **options):
     return tc.attention, (blank((4, 16, 2048, size), bfloat16),) * 3, options
 
 
+def paged_prefill(size):
+    cache, places = blank((999, 16, 8, size), bfloat16), (blank((4, 128), "i4"), blank(4, "i4"))
+    arrays = blank((4000, 32, size), bfloat16), cache, cache, *places
+    return tc.attention_paged, arrays, {"cu_seqlens_q": blank(5, "i4"), "causal": True}
+
+
 def gradients(call):
     function, arguments, options = call
 
@@ -89,6 +95,7 @@ WGMMA_CALLS = {
     "attention, 128, causal": attention(128, causal=True),
     "attention, 256, capped": attention(256, softcap=50),
     "attention, masked": attention(128, mask=blank((2048, 2048), bool)),
+    "attention, paged": paged_prefill(128),
     "gradients of a fused gemm": gradients(product(*LARGE, activation="gelu_tanh")),
     "gradients of gated_linear": gradients(gated()),
     "gradients of conv2d": gradients(convolution(256, 14)),

@@ -371,6 +371,31 @@ def mma(rng, kind_a, kind_b):
     return Call(kernel("probes/mma", forms=MMA_FORMS), [a, b], [start], (form,)), [start + sums]
 
 
+@probe([("k8",), ("k4", "k_major"), ("k4", "n_major")])
+def early_mma(rng, shape, order=None):
+    if shape == "k8":
+        a, b = (rng.integers(-9, 9, (n, 8)).astype("f2") for n in (16, 8))
+        sums = sum_fragments(a.astype("f4") @ b.astype("f4").T)
+        a, form = a.view("i4").reshape(2, 32).T, 0
+    else:
+        a, b = rng.integers(-9, 9, (2, 4, 8, 4)).astype("f2")  # product, row or column, k
+        lane, i = np.ogrid[:32, :8]
+        own, q, h = lane // 4 % 4, lane % 4, lane // 16
+        products = a.astype("f4") @ b.astype("f4").mT
+        sums = products[own, (q & 1) + (i & 2) + 4 * h, (i & 1) + (q & 2) + (i & 4)]
+        k, form = i[:, :4], 1 + (order == "n_major")
+        a, b = a[own, q + 4 * h, k], b[own, q + 4 * h, k] if form == 1 else b[own, k + 4 * h, q]
+    start = rng.integers(-99, 99, sums.shape).astype("f4")
+    return Call(kernel("probes/early_mma"), [a.copy(), b], [start], (form,)), [start + sums]
+
+
+@probe()
+def cvt_from_fp8(rng):
+    x = rng.permutation(np.arange(512).astype("u1")).view(ml_dtypes.float8_e4m3fn)
+    want = x.astype(np.float16)
+    return Call(kernel("probes/cvt_from_fp8"), [x], [np.zeros_like(want)], (), 256), [want]
+
+
 # The tile's size, and K in bytes.
 WMMA_SHAPES = {"Half": (16, 32), "BFloat16": (16, 32), "Tf32": (16, 32), "double": (8, 32)}
 WMMA_SHAPES |= {"i8": (16, 16), "u8": (16, 16)}
