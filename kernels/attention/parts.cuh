@@ -11,8 +11,8 @@ namespace tc::attention {
 // A lane's kWidth neighbouring columns of a part.
 template <class Real, int kWidth>
 struct Part {
-  static constexpr int kChunk = 8;  // loads in flight
-  static constexpr int kMostWarps = 16;
+  static constexpr int kChunk = 8;                         // loads in flight
+  static constexpr int kMostWarps = kWidth == 1 ? 16 : 8;  // their parts take shared memory
 
   RowTotal<Real> total = {minus_infinity(), 0};
   Vector<Real, kWidth> sums = {};

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from attention_support import KERNELS, kernel, main_launch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -113,6 +114,30 @@ def test_append_takes_packed_tokens(backend, layout):
     places = after.table, after.lengths
     got = append(backend, before.caches, k, v, *places, cu_seqlens=after.starts + 2)
     assert (got == after.caches.view(got.dtype)).all()
+
+
+def test_a_compiled_step_gives_the_eager_result(backend):
+    device = "cpu" if backend.simulated else "cuda"
+    table = torch.tensor([[2, 0], [1, 3]], dtype=torch.int32, device=device)
+    v_scale = torch.tensor([0.5, 0.25], device=device)
+
+    def step(q, k, k_cache, v_cache, starts, lengths):
+        scales = {"k_scale": 0.125, "v_scale": v_scale}
+        tc.kv_append(k_cache, v_cache, k, -k, table, lengths, cu_seqlens=starts, **scales)
+        options = {"cu_seqlens_q": starts, "max_seqlen_q": len(q) - 1, "causal": True}
+        return tc.attention_paged(q, k_cache, v_cache, table, lengths, **options, **scales)
+
+    compiled = torch.compile(step, backend="aot_eager", fullgraph=True, dynamic=True)
+    for tokens in 4, 6:
+        q, k = (torch.randn(tokens, n, 64, device=device).bfloat16() for n in (4, 2))
+        starts = torch.tensor([0, 1, tokens], dtype=torch.int32, device=device)
+        results = []
+        for function in step, compiled:
+            caches = (
+                torch.zeros(4, 16, 2, 64, device=device).to(torch.float8_e4m3fn) for _ in "kv"
+            )
+            results.append(function(q, k, *caches, starts, starts.diff()))
+        assert results[0].any() and torch.equal(*results)
 
 
 def test_the_page_runs(backend):

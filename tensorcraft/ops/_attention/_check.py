@@ -104,10 +104,14 @@ def check_problem(form: Form, request: Request, results: Sequence[Operand]) -> P
         cache_scales=cache_scales(request, k),
         **fields,
     )
-    if k.shape[3] > NARROW_SIZE and v.shape[3] < k.shape[3] and k.strides == v.strides:
+    if k.shape[3] > NARROW_SIZE and v.shape[3] < k.shape[3] and _step_alike(k, v):
         size, value_size = problem.padded_sizes
         return replace(problem, looks_latent=bool(value_size <= size))
     return problem
+
+
+def _step_alike(k: Operand, v: Operand) -> bool:
+    return all(n == 1 or a == b for n, a, b in zip(v.shape, k.strides, v.strides))
 
 
 def standard_view(x: Operand, name: str, axes: tuple[str, ...]) -> Operand:

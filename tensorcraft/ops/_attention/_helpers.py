@@ -125,7 +125,7 @@ def merge(builder: PlanBuilder, problem: Problem, sums: Operand, totals: Operand
         "column_tiles": column_tiles,
     }
     types = {"Element": problem.dtype.cpp, "Start": index_type(problem.query_starts)}
-    threads = _merging_threads(splits)
+    threads = _merging_threads(splits, 16)
     builder.launch(task_kernel("attention", "merge", types), rows * column_tiles, threads, [task])
 
 
@@ -154,10 +154,11 @@ def merge_shares(
     )
     blocks = problem.sequences * heads * usual_rows * ceil_div(padded, 128)
     # Twice the mean number of parts, since one sequence may have most of them.
-    threads = _merging_threads(ceil_div(2 * sharing["count"], problem.sequences))
+    threads = _merging_threads(ceil_div(2 * sharing["count"], problem.sequences), 8)
     builder.launch(kernel, blocks, threads, [task])
 
 
-def _merging_threads(parts: int) -> int:
-    warps: int = apply(min, ceil_div(parts, _SPLITS_PER_WARP), 16)  # as Part::kMostWarps
+def _merging_threads(parts: int, most_warps: int) -> int:
+    """`most_warps` is Part::kMostWarps."""
+    warps: int = apply(min, ceil_div(parts, _SPLITS_PER_WARP), most_warps)
     return 32 * warps

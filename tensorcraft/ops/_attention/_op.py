@@ -141,7 +141,8 @@ def _plan(form: Form, builder: PlanBuilder, request: Request, results: Sequence[
     if problem.keys == 0 or problem.k.size == 0:
         # Nothing to multiply, or to describe to TMA: only zeros to write.
         tiling = Tiling(block_m=16, block_n=8, lazy_rescale=False)
-        add_launches(builder, Simple(), tiling, replace(problem, mask=None))
+        q, k = (x.view((*x.shape[:3], 1), x.strides) for x in (problem.q, problem.k))
+        add_launches(builder, Simple(), tiling, replace(problem, q=q, k=k, mask=None))
         return
     select(builder, _Attending(problem), version, config)
 

@@ -180,7 +180,11 @@ class Mma(Version):
     def step_cycles(self, tiling: Tiling, problem: Problem, device: Device, blocks: int) -> float:
         # mma.sync reaches only 63% of Hopper's peak, and one slab waits for shared memory.
         share = (0.42 if device.features.has_wgmma else 0.65) * (1 if tiling.warp_m > 16 else 0.8)
-        return 900 + _warp_cycles(tiling, problem, share * device.fp16_tensor_rate, blocks)
+        elements = tiling.block_n * sum(problem.padded_sizes) / tiling.column_warps
+        widening = elements / 8 if problem.k.dtype.size == 1 else 0  # from its instructions
+        return (
+            900 + widening + _warp_cycles(tiling, problem, share * device.fp16_tensor_rate, blocks)
+        )
 
     def constants(self, tiling: Tiling, problem: Problem, device: Device) -> dict[str, Hashable]:
         return {
