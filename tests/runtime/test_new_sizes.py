@@ -85,6 +85,14 @@ CALLS = {
     "paged": lambda a, b: tc.attention_paged(
         half(b, 8, 1, 64), *half(2, a, 16, 2, 64), indices(b, a), indices(b)
     ),
+    "paged, packed": lambda a, b: tc.attention_paged(
+        half(a + b, 8, 64),
+        *half(2, a, 16, 2, 64),
+        indices(b, a),
+        indices(b),
+        cu_seqlens_q=indices(b + 1),
+        max_seqlen_q=a,
+    ),
     "conv2d": lambda a, b: tc.conv2d(
         half(2, a, b, 32).transpose(0, 3, 1, 2), half(48, 32, 3, 3), stride=2, padding=1
     ),
