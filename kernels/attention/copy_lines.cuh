@@ -1,8 +1,10 @@
 // Copies the lines of a (batch, heads, length, size) array, kVector elements to a thread: into an
-// aligned array that tensor cores can read, or onto the end of a paged cache.
+// aligned array that tensor cores can read, or onto the end of a paged cache. Packed sequences make
+// one batch.
 #pragma once
 
 #include "attention/problem.cuh"
+#include "core/convert.cuh"
 #include "core/ptx/control.cuh"
 
 namespace tc::attention {
@@ -10,17 +12,20 @@ namespace tc::attention {
 template <class Config>
 struct CopyLines {
   using T = typename Config::Element;
+  using Stored = typename Config::Stored;  // differs for an fp8 cache
 
   // A cache's keys and values go in one launch. The first `vectors[0]` threads of a line copy keys.
   struct Pair {
     Array<const T> source;
-    Array<T> target;
+    Array<Stored> target;
     Int vectors;
+    CacheScale scale;
   } pairs[2];
   Pages<typename Config::PageIndex> pages;  // with a null table, lines keep their places
   Counts<typename Config::Count> lengths;   // which include the new lines
+  Counts<typename Config::Start> starts;    // null unless sequences are packed
   i64 count;
-  Int heads, rows, capacity;
+  Int sequences, heads, rows, capacity;
 
   TC_DEVICE void run() const {
     const i64 index = i64(blockIdx.x) * blockDim.x + threadIdx.x;
@@ -32,17 +37,34 @@ struct CopyLines {
 
     Place<typename Config::PageIndex> place = {batch, row};
     if (pages.table != nullptr) {
-      const int position = lengths.clamped(batch, 0, capacity + rows) - rows + row;
+      int sequence = batch, end = rows;
+      if (starts.data != nullptr) {
+        sequence = last_up_to(row, sequences, [&](int i) { return starts.clamped(i, 0, rows); });
+        end = starts.clamped(sequence + 1, 0, rows);
+        if (row < starts.clamped(sequence, 0, rows) || row >= end) return;
+      }
+      const int position = lengths.clamped(sequence, 0, capacity + rows) - end + row;
       if (position < 0 || position >= capacity) return;
-      place = pages.find(batch, position);
+      place = pages.find(sequence, position);
       if (!pages.has(place.batch)) return;
     }
     const bool is_second = vector >= pairs[0].vectors;
     const Pair& pair = pairs[is_second];
     const int column = (is_second ? vector - pairs[0].vectors : vector) * Config::kVector;
     const T* source = pair.source.row(batch, head, row) + column * pair.source.column_stride;
-    T* target = pair.target.row(place.batch, head, place.row) + column * pair.target.column_stride;
-    store_vector(target, load_vector<Config::kVector>(source));
+    Stored* target =
+        pair.target.row(place.batch, head, place.row) + column * pair.target.column_stride;
+    const auto values = load_vector<Config::kVector>(source);
+    if constexpr (kSame<T, Stored>) {
+      store_vector(target, values);
+    } else {
+      const float scale = pair.scale.of(head);
+      Vector<Stored, Config::kVector> bytes;
+#pragma unroll
+      for (int i = 0; i < Config::kVector; ++i)
+        bytes[i] = convert<Stored>(widen(values[i]) / scale);
+      store_vector(target, bytes);
+    }
   }
 };
 

@@ -8,10 +8,14 @@
 //  - Blocks are persistent, and the steps of all their tiles form one stream: the first step of a
 //    tile overlaps the last of the one before, just as any other two do.
 //
+// For a paged cache the producer loads only the queries. Two more warps follow its tiles, and load
+// the keys and the values page by page.
+//
 // It needs 16-bit elements, in lines that are contiguous and 16-byte aligned.
 #pragma once
 
 #include "attention/mask.cuh"
+#include "attention/page_loader.cuh"
 #include "attention/planes.cuh"
 #include "attention/writer.cuh"
 #include "core/fragment.cuh"
@@ -33,6 +37,7 @@ struct Wgmma {
   static constexpr int kN = Config::kBlockN, kStages = Config::kStages;
   static constexpr int kSize = Config::kPaddedSize, kValueSize = Config::kPaddedValueSize;
   static constexpr int kConsumers = Config::kBlockM / 64, kQueryStages = Config::kQueryStages;
+  static constexpr bool kPaged = Config::kForm == Form::kPaged;
   using QueryTile = OperandTile<T, 64, kSize, true>;
   using KeyTile = OperandTile<T, kN, kSize, true>;
   using ValueTile = OperandTile<T, kValueSize, kN, false>;
@@ -49,6 +54,7 @@ struct Wgmma {
     Work works[kWorkSlots];  // one with no steps ends the stream
     Ring<kQueryStages> query_rings[kConsumers];
     Ring<kStages> key_ring, value_ring;
+    Ring<2> work_ring;  // with kPaged: tells the loaders of pages that there is another Work
   };
   static_assert(sizeof(Shared) == Config::kSharedBytes);
 
@@ -71,6 +77,7 @@ struct Wgmma {
   static TC_DEVICE void produce(const Problem<Config>& p, const TensorMaps& maps, Shared& shared) {
     RingPosition<kQueryStages> query_position;
     RingPosition<kStages> key_position, value_position;
+    RingPosition<2> work_position;
     int value_row = 0, value_plane = -1;
     const auto load_values = [&] {
       if (value_plane < 0) return;
@@ -93,8 +100,13 @@ struct Wgmma {
         value_row = key;
       };
 
-      load_step(work.top - kN);
-      value_plane = maps.v_planes.of(work.key_batch, key_head);
+      if constexpr (kPaged) {
+        shared.work_ring.acquire(work_position, 0);
+        work_position.advance();
+      } else {
+        load_step(work.top - kN);
+        value_plane = maps.v_planes.of(work.key_batch, key_head);
+      }
 #pragma unroll 1
       for (int i = 0; i < kConsumers; ++i) {
         load(shared.queries[i], shared.query_rings[i], query_position, maps.q,
@@ -102,13 +114,37 @@ struct Wgmma {
       }
       query_position.advance();
 #pragma unroll 1
-      for (int step = 1; step < work.steps; ++step) load_step(value_row - kN);
+      for (int step = 1; step < work.steps && !kPaged; ++step) load_step(value_row - kN);
     }
     // Consumers look one step and one tile ahead, so empty ones follow the last.
-    shared.key_ring.acquire(key_position, 0);
+    if constexpr (!kPaged) shared.key_ring.acquire(key_position, 0);
     load_values();
     shared.works[tile % kWorkSlots].steps = 0;
     for (auto& ring : shared.query_rings) ring.acquire(query_position, 0);
+    if constexpr (kPaged) shared.work_ring.acquire(work_position, 0);
+  }
+
+  // A warp loads the keys, or the values, of all the block's tiles.
+  template <class Tile>
+  static TC_DEVICE void load_pages(const Problem<Config>& p, Shared& shared, Tile (&tiles)[kStages],
+                                   Ring<kStages>& ring, const ptx::TensorMap& map, Planes planes) {
+    u32 loads = 0;  // positions are worked out afresh, for want of registers
+    const auto position = [&] {
+      return RingPosition<kStages>{loads % kStages, loads / kStages % 2};
+    };
+    for (u32 tile = 0;; ++tile) {
+      shared.work_ring.await({tile % 2, tile / 2 % 2});
+      __syncwarp();  // every lane has seen that phase
+      shared.work_ring.release(tile % 2);
+      const Work& work = shared.works[tile % kWorkSlots];
+      if (work.steps == 0) break;
+#pragma unroll 1
+      for (int key = work.top - kN, last = work.top - work.steps * kN; key >= last; key -= kN) {
+        PageLoader<Config>(p, work, key).load(p, tiles, ring, position(), map, planes);
+        ++loads;
+      }
+    }
+    if (Tile::kKMajor && ptx::elect_one()) ring.acquire(position(), 0);
   }
 
   struct Consumer {
@@ -275,6 +311,7 @@ struct Wgmma {
       for (auto& ring : shared.query_rings) ring.init(4);
       shared.key_ring.init(4 * kConsumers);
       shared.value_ring.init(4 * kConsumers);
+      if constexpr (kPaged) shared.work_ring.init(2);
     }
     __syncthreads();  // the rings are ready
     ptx::await_earlier_kernels();
@@ -282,6 +319,13 @@ struct Wgmma {
     if (warp >= 4 * kConsumers) {
       if constexpr (kConsumers > 1) ptx::shrink_registers<Config::kProducerRegisters>();
       if (warp == 4 * kConsumers && ptx::elect_one()) produce(p, maps, shared);
+      if constexpr (kPaged) {
+        if (warp == 4 * kConsumers + 1) {
+          load_pages(p, shared, shared.keys, shared.key_ring, maps.k, maps.k_planes);
+        } else if (warp == 4 * kConsumers + 2) {
+          load_pages(p, shared, shared.values, shared.value_ring, maps.v, maps.v_planes);
+        }
+      }
     } else {
       if constexpr (kConsumers > 1) ptx::grow_registers<Config::kConsumerRegisters>();
       Consumer{p, shared, warp, warp / 4}.run();

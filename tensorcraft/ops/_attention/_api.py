@@ -69,6 +69,7 @@ def attention(
         return_lse,
         out,
         stream,
+        {},
         dropout,
         seed,
         deterministic,
@@ -119,6 +120,7 @@ def attention_varlen(
         return_lse,
         out,
         stream,
+        {},
         dropout,
         seed,
         deterministic,
@@ -132,6 +134,10 @@ def attention_paged(
     page_table: Any,
     lengths: Any,
     *,
+    cu_seqlens_q: Any = None,
+    max_seqlen_q: int | None = None,
+    k_scale: Any = None,
+    v_scale: Any = None,
     causal: bool | str = False,
     scale: float | None = None,
     window: Window | None = None,
@@ -146,8 +152,16 @@ def attention_paged(
 
     The caches are (pages, page size, heads, head size). Sequence b has `lengths[b]` keys, the new
     ones included, on the pages `page_table[b]`. Both are read on the device, so a captured call
-    follows them as they change. `causal=True` means bottom right. The other options are those of
-    `attention`.
+    follows them as they change. `causal=True` means bottom right. For latent attention, pass a
+    view such as `k_cache[..., :512]` as `v_cache`.
+
+    cu_seqlens_q: q is packed as (tokens, heads, head size), and sequence b has the queries from
+        `cu_seqlens_q[b]` up to `cu_seqlens_q[b + 1]`. The log-sum-exp is then (heads, tokens).
+    max_seqlen_q: the most that one has. It only guides the choice of kernels.
+    k_scale, v_scale: for fp8 caches, real value = stored value x scale. Each is a number, or a
+        float32 array of one element or of one for each key head. The default is 1.
+
+    The other options are those of `attention`.
     """
     inputs = {
         "q": q,
@@ -156,22 +170,68 @@ def attention_paged(
         "page_table": page_table,
         "lengths": lengths,
     }
-    options = (causal, version, config, None, None)
-    return _attend(PAGED, inputs, options, window, scale, softcap, return_lse, out, stream)
+    if cu_seqlens_q is not None:
+        inputs["cu_seqlens_q"] = cu_seqlens_q
+    if max_seqlen_q is not None and type(max_seqlen_q) is not int:
+        max_seqlen_q = _as_hint(max_seqlen_q)
+    options = (causal, version, config, max_seqlen_q, None)
+    numbers = _cache_scales(inputs, k_scale, v_scale)
+    return _attend(PAGED, inputs, options, window, scale, softcap, return_lse, out, stream, numbers)
 
 
 def kv_append(
-    k_cache: Any, v_cache: Any, k: Any, v: Any, page_table: Any, lengths: Any, *, stream: Any = None
+    k_cache: Any,
+    v_cache: Any,
+    k: Any,
+    v: Any,
+    page_table: Any,
+    lengths: Any,
+    *,
+    cu_seqlens: Any = None,
+    k_scale: Any = None,
+    v_scale: Any = None,
+    stream: Any = None,
 ) -> None:
     """Writes k and v, (batch, heads, new tokens, head size), into the caches of `attention_paged`.
 
     `lengths` already includes the new tokens, which become each sequence's last. A token with no
-    place in the page table, or on a page that does not exist, is dropped.
+    place in the page table, or on a page that does not exist, is dropped. For latent attention,
+    whose values are part of the keys, pass None for both `v_cache` and `v`.
+
+    cu_seqlens: k and v are packed as (tokens, heads, head size), and sequence b has the tokens from
+        `cu_seqlens[b]` up to `cu_seqlens[b + 1]`.
+    k_scale, v_scale: those of `attention_paged`. An fp8 cache gets value / scale, rounded to
+        nearest and saturated.
     """
-    if k_cache is None or v_cache is None:
-        raise TypeError("k_cache or v_cache is None; pass the arrays to write into")
+    if k_cache is None or (v_cache is None) != (v is None):
+        raise TypeError(
+            "k_cache, v_cache or v is None; pass the arrays to write into, and their new tokens"
+        )
     inputs = {"k": k, "v": v, "page_table": page_table, "lengths": lengths}
-    call(KV_APPEND, (), inputs, (k_cache, v_cache), stream=stream)
+    caches: tuple[Any, ...] = k_cache, v_cache
+    if v is None:
+        if v_scale is not None:
+            raise ValueError("v_scale is given, but there is no v to scale; pass only k_scale")
+        del inputs["v"]
+        caches = (k_cache,)
+    if cu_seqlens is not None:
+        inputs["cu_seqlens"] = cu_seqlens
+    call(KV_APPEND, (), inputs, caches, _cache_scales(inputs, k_scale, v_scale), stream)
+
+
+def _cache_scales(inputs: dict[str, Any], k_scale: Any, v_scale: Any) -> dict[str, Any]:
+    """Adds those that are arrays to `inputs`, and returns those that are numbers."""
+    numbers = {}
+    for name, scale in ("k_scale", k_scale), ("v_scale", v_scale):
+        if scale is None:
+            continue
+        if is_array(scale):
+            inputs[name] = scale
+        else:
+            numbers[name] = scale = float(as_number(scale, name))
+            if not 1e-30 < scale < 1e30:
+                raise ValueError(f"{name} is {scale}; pass from 1e-30 to 1e30")
+    return numbers
 
 
 def _as_hint(length: Any) -> Any:
@@ -206,11 +266,11 @@ def _attend(
     return_lse: bool,
     out: Any,
     stream: Any,
+    numbers: dict[str, Any],
     dropout: Any = 0.0,
     seed: Any = None,
     deterministic: bool = False,
 ) -> Any:
-    numbers: dict[str, Any] = {}
     if scale is not None:
         numbers["scale"] = scale = float(as_number(scale, "scale"))
         if not math.isfinite(scale):

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...core._op import Request, Result
@@ -10,9 +11,9 @@ from ...runtime._operand import Operand
 from ...runtime._plan import Scalar, Word
 from ...runtime._sizes import apply
 from ._config import AttentionConfig
-from ._problem import MAX_LENGTH, UNLIMITED, Dropout, Form, Problem
+from ._problem import MAX_LENGTH, NARROW_SIZE, UNLIMITED, CacheScale, Dropout, Form, Problem
 
-MAX_HEAD_SIZE = 256
+MAX_SIZE, MAX_VALUE_SIZE = 576, 512
 UNREAD = "on the device"  # stands for a longest length that could not be read without a wait
 BATCHED = ("batch", "heads", "length", "head size")
 PACKED = ("tokens", "heads", "head size")
@@ -34,10 +35,11 @@ class Options(NamedTuple):
 
 def infer_results(form: Form, request: Request) -> list[Result]:
     q, v_name = request.arrays["q"], "v_cache" if form == "paged" else "v"
-    require_axes(q, "q", PACKED if form == "varlen" else BATCHED)
+    is_packed = "cu_seqlens_q" in request.arrays
+    require_axes(q, "q", PACKED if is_packed else BATCHED)
     require_axes(request.arrays[v_name], v_name, _KEY_AXES[form])
     shape = (*q.shape[:-1], request.arrays[v_name].shape[-1])
-    if form == "varlen":
+    if is_packed:
         results = [Result(shape, q.dtype), Result((shape[1], shape[0]), dt.real_of(q.dtype))]
     else:
         results = [Result(shape, q.dtype, order_of(q)), Result(shape[:-1], dt.real_of(q.dtype))]
@@ -52,15 +54,24 @@ def order_of(x: Operand) -> tuple[int, ...] | None:
 def check_problem(form: Form, request: Request, results: Sequence[Operand]) -> Problem:
     arrays, options = request.arrays, request.options
     k_name, v_name = ("k_cache", "v_cache") if form == "paged" else ("k", "v")
-    q = standard_view(arrays["q"], "q", PACKED if form == "varlen" else BATCHED)
+    is_packed = "cu_seqlens_q" in arrays
+    q = standard_view(arrays["q"], "q", PACKED if is_packed else BATCHED)
     k, v = (standard_view(arrays[name], name, _KEY_AXES[form]) for name in (k_name, v_name))
-    require_one_float({"q": q, k_name: k, v_name: v})
+    if form == "paged":
+        require_cache_dtypes({"q": q}, k, v)
+    else:
+        require_one_float({"q": q, "k": k, "v": v})
     if k.shape[:3] != v.shape[:3]:
         raise ValueError(
             f"{k_name} has shape {arrays[k_name].shape} and {v_name} {arrays[v_name].shape}; they "
             "may differ only in the head size"
         )
     _check_heads(q, k, v, k_name, v_name)
+    if "grad" in arrays and (k.shape[3] > NARROW_SIZE or v.shape[3] > NARROW_SIZE):
+        raise ValueError(
+            f"q has head size {q.shape[3]} and v {v.shape[3]}, but the gradient of attention takes "
+            f"head sizes up to {NARROW_SIZE}; use smaller heads, or only the forward call"
+        )
 
     fields = {"dense": _dense, "varlen": _varlen, "paged": _paged}[form](arrays, q, k, options)
     rows = q.shape[2] * (q.shape[1] // k.shape[1])
@@ -73,14 +84,15 @@ def check_problem(form: Form, request: Request, results: Sequence[Operand]) -> P
     real = dt.real_of(q.dtype)
     scalars = {name: Scalar(index, real) for index, name in enumerate(request.numbers)}
     out, lse = results[0], results[1].with_axis(-1) if len(results) > 1 else None
-    if form == "varlen":
+    if is_packed:
         out, lse = standard_view(out, "out", PACKED), lse and lse.with_axis(0)
-    return Problem(
+    problem = Problem(
         form=form,
         q=q,
         k=k,
         v=v,
         out=out,
+        is_packed=is_packed,
         lse=lse,
         left=left,
         right=right,
@@ -89,8 +101,17 @@ def check_problem(form: Form, request: Request, results: Sequence[Operand]) -> P
         scale_is_positive=options.has_positive_scale,
         softcap=scalars.get("softcap"),
         dropout=_dropout(request, scalars["dropout"]) if options.drops else None,
+        cache_scales=cache_scales(request, k),
         **fields,
     )
+    if k.shape[3] > NARROW_SIZE and v.shape[3] < k.shape[3] and _step_alike(k, v):
+        size, value_size = problem.padded_sizes
+        return replace(problem, looks_latent=bool(value_size <= size))
+    return problem
+
+
+def _step_alike(k: Operand, v: Operand) -> bool:
+    return all(n == 1 or a == b for n, a, b in zip(v.shape, k.strides, v.strides))
 
 
 def standard_view(x: Operand, name: str, axes: tuple[str, ...]) -> Operand:
@@ -117,6 +138,43 @@ def require_one_float(arrays: Mapping[str, Operand]) -> None:
             raise TypeError(f"{first} is {x.dtype}, but {name} is {other.dtype}; convert one")
 
 
+def require_cache_dtypes(others: Mapping[str, Operand], k: Operand, v: Operand) -> None:
+    """Caches have the dtype of the other arrays, or both the same 8-bit one."""
+    if k.dtype not in dt.FP8:
+        require_one_float({**others, "k_cache": k, "v_cache": v})
+        return
+    require_one_float(others)
+    if k.dtype != v.dtype:
+        raise TypeError(f"k_cache is {k.dtype}, but v_cache is {v.dtype}; convert one")
+
+
+def cache_scales(request: Request, cache: Operand) -> tuple[CacheScale, CacheScale]:
+    return _cache_scale(request, "k_scale", cache), _cache_scale(request, "v_scale", cache)
+
+
+def _cache_scale(request: Request, name: str, cache: Operand) -> CacheScale:
+    array, heads = request.arrays.get(name), cache.shape[1]
+    if array is None and name not in request.numbers:
+        return CacheScale(_constant(1, dt.FLOAT32))
+    if cache.dtype not in dt.FP8:
+        raise ValueError(
+            f"{name} is given, but the cache is {cache.dtype}; leave it out, or use a cache of "
+            f"{' or '.join(map(str, dt.FP8))}"
+        )
+    if array is None:
+        return CacheScale(Scalar([*request.numbers].index(name), dt.FLOAT32))
+    if array.dtype != dt.FLOAT32:
+        raise TypeError(f"{name} is {array.dtype}; pass a number, or a float32 array")
+    if array.size == 1:
+        return CacheScale(array=array.view((heads,), (0,)))
+    if array.shape != (heads,):
+        raise ValueError(
+            f"{name} has shape {array.shape}; pass one element, or one for each of the cache's "
+            f"{heads} heads"
+        )
+    return CacheScale(array=array)
+
+
 def check_pages(arrays: Mapping[str, Operand], batch: int, cache: Operand) -> int:
     """Checks the page table and the lengths. Returns the most keys that a sequence can have."""
     table = _indices(arrays, "page_table", ("batch", "pages of a sequence"))
@@ -135,6 +193,16 @@ def check_pages(arrays: Mapping[str, Operand], batch: int, cache: Operand) -> in
     return capacity
 
 
+def check_starts(arrays: Mapping[str, Operand], name: str) -> Operand:
+    starts = _indices(arrays, name, ("sequences + 1",))
+    if not 1 <= starts.size <= MAX_LENGTH:
+        raise ValueError(
+            f"{name} has {starts.size} entries; it needs the start of every sequence and the end "
+            f"of the last, {MAX_LENGTH} at most"
+        )
+    return starts
+
+
 def _indices(arrays: Mapping[str, Operand], name: str, axes: tuple[str, ...]) -> Operand:
     x = arrays[name]
     if x.dtype not in (dt.INT32, dt.INT64):
@@ -148,10 +216,10 @@ def _check_heads(q: Operand, k: Operand, v: Operand, k_name: str, v_name: str) -
         raise ValueError(
             f"q has head size {q.shape[3]}, but {k_name} has {k.shape[3]}; they must be equal"
         )
-    for name, x in ("q", q), (v_name, v):
-        if not 1 <= x.shape[3] <= MAX_HEAD_SIZE:
+    for name, x, limit in ("q", q, MAX_SIZE), (v_name, v, MAX_VALUE_SIZE):
+        if not 1 <= x.shape[3] <= limit:
             raise ValueError(
-                f"{name} has head size {x.shape[3]}, and it must be from 1 to {MAX_HEAD_SIZE}; "
+                f"{name} has head size {x.shape[3]}, and it must be from 1 to {limit}; "
                 "the head size is the last axis"
             )
     if k.shape[1] == 0 or q.shape[1] % k.shape[1]:
@@ -180,41 +248,61 @@ def _dense(arrays: Mapping[str, Operand], q: Operand, k: Operand, _: Options) ->
 def _varlen(
     arrays: Mapping[str, Operand], q: Operand, k: Operand, options: Options
 ) -> dict[str, Any]:
-    starts, key_starts = (_indices(arrays, f"cu_seqlens_{x}", ("sequences + 1",)) for x in "qk")
+    starts, key_starts = (check_starts(arrays, f"cu_seqlens_{x}") for x in "qk")
     if starts.dtype != key_starts.dtype:
         raise TypeError(
             f"cu_seqlens_q is {starts.dtype}, but cu_seqlens_k is {key_starts.dtype}; convert one"
         )
-    if starts.shape != key_starts.shape or not 1 <= starts.size <= MAX_LENGTH:
+    if starts.shape != key_starts.shape:
         raise ValueError(
             f"cu_seqlens_q has {starts.size} entries and cu_seqlens_k {key_starts.size}; each "
-            f"needs the start of every sequence and the end of the last, {MAX_LENGTH} at most"
+            "needs the start of every sequence and the end of the last"
         )
-    longest = []
-    for name, x, length in ("q", q, options.max_seqlen_q), ("k", k, options.max_seqlen_k):
-        if isinstance(length, str) and length == UNREAD:  # twice the mean is as good a guess as any
-            length = 2 * x.shape[2] // max(starts.size - 1, 1)
-        elif not _is_count(length):
-            raise ValueError(f"max_seqlen_{name} is {length!r}; pass an integer, 0 or more")
-        longest.append(apply(_within, length, x.shape[2]))
     return {
         "sequences": starts.size - 1,
         "keys": k.shape[2],
-        "longest": tuple(longest),
+        "longest": (
+            _longest("max_seqlen_q", options.max_seqlen_q, q, starts),
+            _longest("max_seqlen_k", options.max_seqlen_k, k, starts),
+        ),
         "query_starts": starts,
         "key_counts": key_starts,
     }
 
 
-def _paged(arrays: Mapping[str, Operand], q: Operand, k: Operand, _: Options) -> dict[str, Any]:
-    keys = check_pages(arrays, q.shape[0], k)
+def _paged(
+    arrays: Mapping[str, Operand], q: Operand, k: Operand, options: Options
+) -> dict[str, Any]:
+    starts, hint = None, options.max_seqlen_q
+    sequences, _, queries, _ = q.shape
+    if "cu_seqlens_q" in arrays:
+        starts = check_starts(arrays, "cu_seqlens_q")
+        sequences = starts.size - 1
+        if hint is None or (
+            isinstance(hint, str) and hint == UNREAD
+        ):  # all but one may be decoding
+            hint = apply(max, queries - sequences + 1, 1)
+        queries = _longest("max_seqlen_q", hint, q, starts)
+    elif hint is not None:
+        raise ValueError(f"max_seqlen_q is {hint!r} without cu_seqlens_q; pass both, or neither")
+    keys = check_pages(arrays, sequences, k)
     return {
-        "sequences": q.shape[0],
+        "sequences": sequences,
         "keys": keys,
-        "longest": (q.shape[2], keys),
+        "longest": (queries, keys),
+        "query_starts": starts,
         "key_counts": arrays["lengths"],
         "page_table": arrays["page_table"],
     }
+
+
+def _longest(name: str, hint: Any, x: Operand, starts: Operand) -> int:
+    if isinstance(hint, str) and hint == UNREAD:  # twice the mean is as good a guess as any
+        hint = 2 * x.shape[2] // max(starts.size - 1, 1)
+    elif not _is_count(hint):
+        raise ValueError(f"{name} is {hint!r}; pass an integer, 0 or more")
+    longest: int = apply(_within, hint, x.shape[2])
+    return longest
 
 
 def _band(form: Form, options: Options, queries: int, keys: int) -> tuple[int, int, bool]:

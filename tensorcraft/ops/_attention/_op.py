@@ -23,7 +23,7 @@ from ._config import AttentionConfig, AttentionVersion
 from ._cost import MAX_SPLIT_BYTES, tilings
 from ._gradient import GRADIENT, batch_axes
 from ._launch import add_launches
-from ._problem import UNLIMITED, Dropout, Form, Problem
+from ._problem import UNLIMITED, CacheScale, Dropout, Form, Problem
 from ._versions import Decode, Mma, Simple, Tiling, Version, Wgmma
 
 
@@ -65,6 +65,8 @@ class _Attending(Tunable):
             f"sequences={problem.sequences} longest={shape_key(problem.longest)}",
             f"window={','.join(_reach(n) for n in (problem.left, problem.right))}",
             *["bottom_right"] * problem.bottom_right,
+            *["packed"] * (problem.form == "paged" and problem.is_packed),
+            *[f"cache={problem.k.dtype}"] * (problem.k.dtype != problem.dtype),
             *["softcap"] * (problem.softcap is not None),
             *["dropout"] * (problem.dropout is not None),
             *([f"mask={layout_key(mask)}"] if mask else []),
@@ -80,8 +82,12 @@ class _Attending(Tunable):
         return self.problem.dtype
 
     def suits(self, variant: Variant) -> bool:
-        rows = self.problem.longest[0] * self.problem.group
-        return variant.name != "decode" or rows <= Decode.most_rows
+        problem = self.problem
+        queries, is_paged = problem.longest[0], problem.form == "paged"
+        if variant.name == "decode":  # only it can even out paged lengths
+            return queries * problem.group <= Decode.most_rows or (is_paged and queries <= 8)
+        # Heads share no tile in wgmma, and so would leave over half of its rows empty.
+        return variant.name != "wgmma" or not is_paged or queries > 32
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -90,24 +96,27 @@ class _Attending(Tunable):
 
     def resized(self, sizes: tuple[int, ...]) -> "_Attending":
         problem, (sequences, queries, keys, most_queries, most_keys) = self.problem, sizes
-        batch = 1 if problem.form == "varlen" else sequences
+        batch = 1 if problem.is_packed else sequences
 
         def like(x: Operand, length: int) -> Operand:
-            shape = (batch, int(x.shape[1]), length, int(x.shape[3]))
+            return x.view((batch, int(x.shape[1]), length, int(x.shape[3])), (0, 0, 0, 0))
+
+        def like_keys(x: Operand) -> Operand:
             # Only a cache is never copied, so only its layout can rule a variant out.
-            is_cache = problem.form == "paged" and x.buffer != problem.q.buffer
-            return resized(x, shape) if is_cache else x.view(shape, (0, 0, 0, 0))
+            is_cache = problem.form == "paged"
+            return resized(x, (2, *map(int, x.shape[1:]))) if is_cache else like(x, keys)
 
         return _Attending(
             replace(
                 problem,
                 q=like(problem.q, queries),
-                k=like(problem.k, keys),
-                v=like(problem.v, keys),
-                out=problem.out.view(like(problem.out, queries).shape, (0, 0, 0, 0)),
+                k=like_keys(problem.k),
+                v=like_keys(problem.v),
+                out=like(problem.out, queries),
                 mask=problem.mask and problem.mask.view((), ()),
                 lse=None,
                 dropout=problem.dropout and Dropout(0, 0, None),
+                cache_scales=(CacheScale(), CacheScale()),
                 query_starts=None,
                 key_counts=None,
                 page_table=None,
@@ -132,7 +141,8 @@ def _plan(form: Form, builder: PlanBuilder, request: Request, results: Sequence[
     if problem.keys == 0 or problem.k.size == 0:
         # Nothing to multiply, or to describe to TMA: only zeros to write.
         tiling = Tiling(block_m=16, block_n=8, lazy_rescale=False)
-        add_launches(builder, Simple(), tiling, replace(problem, mask=None))
+        q, k = (x.view((*x.shape[:3], 1), x.strides) for x in (problem.q, problem.k))
+        add_launches(builder, Simple(), tiling, replace(problem, q=q, k=k, mask=None))
         return
     select(builder, _Attending(problem), version, config)
 
@@ -141,8 +151,10 @@ def _narrow_all(dtypes: Mapping[str, str], target: str) -> Mapping[str, str]:
     return narrowed(dtypes, ("q", "k", "v"), target)
 
 
-def _follow_the_cache(dtypes: Mapping[str, str], _: str) -> Mapping[str, str]:
+def _follow_the_cache(dtypes: Mapping[str, str], target: str) -> Mapping[str, str]:
     """A cast of the cache would copy all its pages for each token."""
+    if dtypes["k_cache"].startswith("float8"):
+        return narrowed(dtypes, ("q",), target)
     return narrowed(dtypes, ("q", "k_cache"), dtypes["k_cache"])
 
 
@@ -171,7 +183,9 @@ def _record(name: str, form: Form, *inputs: str) -> Op:
         gradient=None if form == "paged" else GRADIENT,
         axes=batch_axes if form == "dense" else None,
         work=functools.partial(_work, form),
-        size_options=("max_seqlen_q", "max_seqlen_k") if form == "varlen" else (),
+        size_options={"varlen": ("max_seqlen_q", "max_seqlen_k"), "paged": ("max_seqlen_q",)}.get(
+            form, ()
+        ),
     )
 
 
@@ -179,4 +193,15 @@ ATTENTION = _record("attention", "dense", "q", "k", "v", "mask", "seed")
 VARLEN = _record(
     "attention_varlen", "varlen", "q", "k", "v", "cu_seqlens_q", "cu_seqlens_k", "seed"
 )
-PAGED = _record("attention_paged", "paged", "q", "k_cache", "v_cache", "page_table", "lengths")
+PAGED = _record(
+    "attention_paged",
+    "paged",
+    "q",
+    "k_cache",
+    "v_cache",
+    "page_table",
+    "lengths",
+    "cu_seqlens_q",
+    "k_scale",
+    "v_scale",
+)
