@@ -80,7 +80,7 @@ def call(
                 if stream is not None or settings.on_plan is not None:
                     continue
                 if type(known) is not Prepared:  # a way into autograd
-                    return known(arrays, numbers)  # type: ignore[no-any-return]
+                    return known(arrays, numbers, pointers)  # type: ignore[no-any-return]
                 if known.needs_no_checks:
                     return known.run(pointers, outs, values)
                 prepared = known

@@ -12,6 +12,7 @@ from ..runtime._arch import CudaArch
 from ..runtime._plan import Plan
 from ..runtime._settings import Settings, current_settings, using
 from ._builder import next_power_of_two
+from ._call import call
 from ._op import Call
 from ._prepared import Prepared
 
@@ -23,6 +24,13 @@ def rehearsing(
 ) -> contextlib.AbstractContextManager[None]:
     """Inside, each call goes to `on_plan` once it is planned, and its results are not written."""
     return using((settings or current_settings()).changed(on_plan=on_plan))
+
+
+def prepared_for(whole: Call, settings: Settings) -> Prepared:
+    seen: list[Prepared] = []
+    with rehearsing(lambda prepared, _: seen.append(prepared), settings):
+        call(*whole)
+    return seen[0]
 
 
 @contextlib.contextmanager

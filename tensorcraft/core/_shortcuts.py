@@ -25,7 +25,7 @@ def offer(
     arrays: Sequence[Any],
     target: Any,
 ) -> None:
-    """`target` is the call's Prepared, or a function of its arrays and numbers that records it."""
+    """`target` is the call's Prepared, or records it, given its arrays, numbers and pointers."""
     known = settings.shortcuts.get(hint, ())
     if len(known) >= _MAX_GUARDS or casts_for(library.torch, whole) is not None:
         return

@@ -9,6 +9,8 @@ import torch
 
 from ..core._call import call
 from ..core._op import Call, Saved
+from ..core._prepared import Prepared
+from ..core._rehearsal import prepared_for
 from ..runtime._settings import current_settings, using
 from ..runtime._torch_arrays import TorchLibrary
 from ._tape import Tape, record
@@ -59,15 +61,28 @@ class Node:
         self._has_private_results = len(outs) > 1 and bool(
             op.gradient and op.gradient.for_training and op.gradient.hides_results
         )
+        self._prepared: Prepared | None = None
         self._tape: Tape | None = None
         self._runs = 0
 
     def __call__(self, arrays: Sequence[Any], numbers: Mapping[str, Any]) -> Sequence[Any]:
-        return _Differentiable.apply(self, numbers, *arrays)  # type: ignore[no-any-return]
+        return _Differentiable.apply(self, numbers, None, *arrays)  # type: ignore[no-any-return]
 
-    def forward(self, ctx: Any, arrays: Sequence[Any], numbers: Mapping[str, Any]) -> Any:
-        inputs = dict(zip(self._names, arrays))
-        results = call(self._op, self._options, inputs, self._outs, numbers, None, True)
+    def repeat(self, arrays: Sequence[Any], numbers: Mapping[str, Any], pointers: list[int]) -> Any:
+        """For arrays that a guard has found to be like the first ones."""
+        return _apply_to_plain(self, numbers, pointers, *arrays)
+
+    def forward(
+        self, ctx: Any, numbers: Mapping[str, Any], pointers: list[int] | None, *arrays: Any
+    ) -> Any:
+        if pointers and self._prepared and self._prepared.needs_no_checks:
+            results: Sequence[Any] = self._prepared.run(pointers, self._outs, [*numbers.values()])
+        else:
+            inputs = dict(zip(self._names, arrays))
+            whole = Call(self._op, self._options, inputs, self._outs, numbers, None)
+            if pointers and not self._prepared:
+                self._prepared = prepared_for(whole, current_settings())
+            results = call(*whole, True)
         self.save(ctx, (*arrays, *results), numbers)
         return tuple(results)
 
@@ -129,9 +144,13 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
     """The cheapest way into autograd."""
 
     @staticmethod
-    def forward(ctx: Any, node: Node, numbers: Any, *arrays: Any) -> Any:
-        return node.forward(ctx, arrays, numbers)
+    def forward(ctx: Any, node: Node, *arguments: Any) -> Any:
+        return node.forward(ctx, *arguments)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        return None, None, *ctx.node.backward(ctx, grads)
+        return None, None, None, *ctx.node.backward(ctx, grads)
+
+
+# Function.apply only deals with torch.func's transforms and wrappers, and then calls this.
+_apply_to_plain = super(torch.autograd.Function, _Differentiable).apply

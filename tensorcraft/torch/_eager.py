@@ -37,7 +37,7 @@ def route(whole: Call, arrays: Sequence[Any], hint: Hashable) -> Sequence[Any]:
         results = node(arrays, whole.numbers)
         settings = current_settings()
         if hint and name is None and settings.on_plan is None:
-            _shortcuts.offer(settings, _library, hint, whole, arrays, node)
+            _shortcuts.offer(settings, _library, hint, whole, arrays, node.repeat)
         return results
 
     if torch.jit.is_tracing():

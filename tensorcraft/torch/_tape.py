@@ -12,7 +12,7 @@ import torch
 from ..core._call import call
 from ..core._op import Call
 from ..core._prepared import Prepared
-from ..core._rehearsal import rehearsing
+from ..core._rehearsal import prepared_for
 from ..runtime._arrays import HOST, Guard
 from ..runtime._settings import current_settings, using
 from ..runtime._torch_arrays import TorchLibrary
@@ -40,7 +40,8 @@ class Tape(NamedTuple):
             return None
         if torch.is_grad_enabled() or numbers != known or not (pointers := guard(given)):
             return None
-        if steps and steps[0][0].device != HOST and not steps[0][0].executor.is_current():
+        first = steps[0].prepared
+        if not (first.needs_no_checks or first.device == HOST or first.executor.is_current()):
             return None
         arrays = [*given]
         for prepared, sources, outs, values, spent in steps:
@@ -68,9 +69,7 @@ def record(
 
     def run(whole: Call) -> Sequence[Any]:
         nonlocal is_whole
-        seen: list[Prepared] = []
-        with rehearsing(lambda prepared, _: seen.append(prepared), settings):
-            call(*whole)
+        prepared = prepared_for(whole, settings)
         with using(settings):
             results = call(*whole)
         known = [x.data_ptr() for x in arrays]
@@ -79,7 +78,7 @@ def record(
         is_whole &= all(pointer and known.count(pointer) == 1 for pointer in wanted)
         if is_whole:
             sources, values = [*map(known.index, wanted)], [*whole.numbers.values()]
-            steps.append(_Step(seen[0], sources, whole.outs, values, []))
+            steps.append(_Step(prepared, sources, whole.outs, values, []))
             arrays.extend(results)
         return results
 

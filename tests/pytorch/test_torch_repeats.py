@@ -109,6 +109,17 @@ def test_a_gradient_is_not_lost(normal):
     assert torch.equal(b.grad, a)
 
 
+def test_each_training_step_reads_its_own_tensors_and_numbers(normal):
+    for step in range(1, 7):
+        leaves = [normal(*shape).requires_grad_() for shape in ((3, 24), (24,))]
+        seed, eps = normal(3, 24), 0.1 * max(step, 4)
+        ours = tc.rms_norm(*leaves, eps=eps)
+        x, weight = (leaf.double() for leaf in leaves)
+        theirs = torch.nn.functional.rms_norm(x, (24,), weight, eps).float()
+        got, want = ((y, *torch.autograd.grad(y, leaves, seed)) for y in (ours, theirs))
+        torch.testing.assert_close(got, want)
+
+
 def test_out_is_still_written(normal):
     a, b, out = normal(8, 8), normal(8, 8), normal(8, 8)
     repeat(tc.add, a, b)
