@@ -72,7 +72,9 @@ class Output:
     def operations(self) -> int:
         """Roughly, the instructions that the expression takes for each element."""
         cheap = ("fn::add(", "fn::subtract(", "fn::multiply(", "fn::relu(")
-        loads = sum(8 for _, array in self.arrays if all(array.strides[-2:]))  # and their latency
+        # With their latency. On an H200, loads down a column add five times as much.
+        matrices = [array for _, array in self.arrays if all(array.strides[-2:])]
+        loads = sum(8 if array.strides[-1] == 1 else 40 for array in matrices)
         return loads + sum(1 if step.startswith(cheap) else 8 for step in self._lower()[0])
 
     def is_real(self) -> bool:

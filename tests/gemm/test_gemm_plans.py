@@ -44,6 +44,15 @@ def test_auto_takes_the_fastest_units(arch, dtype, version):
     assert main_launch(plan_of(arch, tc.gemm, x, x.T).launches).version == version
 
 
+@pytest.mark.parametrize("shape", [(3136, 2048, 512), (1576, 384, 1536), (6272, 512, 2048)])
+def test_a_residual_is_read_along_its_rows(shape):
+    m, n, k = shape
+    x, weight, residual = (blank(each, "float16") for each in ((m, k), (n, k), (m, n)))
+    epilogue = tc.Epilogue("relu(acc + r)", r=residual)
+    (launch,) = plan_of("sm_90", tc.linear, x, weight, epilogue=epilogue).launches
+    assert not launch.config.swap_operands
+
+
 def test_a_long_k_is_split():
     a = blank((256, 65536), bfloat16)
     assert main_launch(plan_of("sm_90", tc.gemm, a, a.T).launches).config.split_k >= 8
