@@ -171,8 +171,8 @@ def _backward(
             return [found[x].to(uncast[x]) if x in uncast else found[x] for x in needs]
 
     foreign = {name: arrays[name] for name, x in adapters.items() if isinstance(x, Importer)}
-    if not foreign:
-        library: Any = next(iter(adapters.values()))
+    library: Any = next(iter(adapters.values()))
+    if not isinstance(library, Importer):
         for name, x in arrays.items():  # a sum's gradient is passed on, and no call would see it
             if not isinstance(x, library.array_type):
                 raise mixed_libraries(library, x, name, current_settings())

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from support.arrays import Foreign
 from torch_support import check, leaves
 
 import tensorcraft as tc
@@ -141,5 +142,6 @@ def test_a_second_derivative_raises(backend):
 
 def test_vjp_refuses_a_grad_of_another_library(backend):
     x, y = (x.detach() for x in leaves(backend, (5, 7), (5, 7)))
-    with pytest.raises(TypeError, match="one library"):
-        tc.vjp(tc.add, x, y)[1](x.cpu().numpy())
+    for grad in x.cpu().numpy(), Foreign(x):
+        with pytest.raises(TypeError, match="one library"):
+            tc.vjp(tc.add, x, y)[1](grad)
