@@ -8,6 +8,7 @@ import torch
 import transformers
 from patch_support import SIZES, assert_same_step, batch_of
 from support.backend import HAS_GPU
+from support.tracing import traced
 from torch_support import assert_near, device_of
 
 import tensorcraft as tc
@@ -44,7 +45,7 @@ def pair_of(family, device, **changes):
 def test_a_step_with_the_routers_loss_is_that_of_the_unpatched_model(device, family):
     ours, theirs = pair_of(family, device, output_router_logits=True)
     assert [*ours.state_dict()] == [*theirs.state_dict()]
-    with tc.trace() as launches:
+    with traced() as launches:
         assert_same_step(ours, theirs, batch_of(device))
     assert any(launch.kernel == "grouped_gate_gradient" for launch in launches)
 
@@ -78,7 +79,9 @@ def test_another_ranks_experts_under_autocast(device):
     with torch.autocast(device, torch.bfloat16):
         got = ours(*inputs)
     assert got.dtype == torch.float32
-    assert_near(got, theirs(*inputs), 2e-2)
+    # In some releases, transformers' own loop fails on that number, and takes the GPU with it.
+    hidden, _, weights = inputs
+    assert_near(got, theirs(hidden, chosen % 5, weights * (chosen < 5)), 2e-2)
 
 
 def test_a_hook_on_the_activation_still_runs(device):

@@ -47,7 +47,10 @@ def test_format_1_opens_whole(file):
     entries = {key.split()[0]: entry for key, entry in winners.items()}
     assert entries.keys() == {*CALLS, "kernel"}
     for name, call in CALLS.items():
-        assert planned(call) == {key: entries[name][key] for key in ENTRY} != untuned[name]
+        stored = {key: entries[name][key] for key in ENTRY}
+        if name == "attention":  # the fields that are newer than the file stay off
+            stored["config"] |= {"column_warps": 1, "decodes_apart": False}
+        assert planned(call) == stored != untuned[name]
     assert planned(CALLS["gemm"], "sm_80") == on_older_gpu
 
     kernel = tc.Kernel("__global__ void fill(__half* x, int n) {}", "fill", TILE=16)

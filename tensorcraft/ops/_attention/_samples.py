@@ -48,7 +48,7 @@ def _attended(
     q, k, v = wide(q) / q.shape[-1] ** 0.5, wide(k).repeat(group, -3), wide(v).repeat(group, -3)
     queries, keys = q.shape[-2], k.shape[-2]
     ahead = np.arange(keys) - np.arange(keys - queries, keys)[:, None]
-    left, right = window or (keys, keys)
+    left, right = window or (keys, queries + keys)
     scores = softcap * np.tanh(q @ k.mT / softcap) if softcap else q @ k.mT
     if mask is not None:
         scores = scores + (np.where(mask, 0, -np.inf) if mask.dtype == bool else wide(mask))
