@@ -30,7 +30,7 @@ def draw(figures: Sequence[Figure], path: Path, digest: str) -> None:
         axes.set_xticks(_TICKS, [f"{tick:g}" for tick in _TICKS])
         axes.set_xlim(low, high)
         axes.set_xlabel("the peer's time over ours (above 1, TensorCraft is faster)")
-        axes.set_yticks(rows, [each.operation for each in figures])
+        axes.set_yticks(rows, [each.operation.replace("`", "") for each in figures])
         axes.set_ylim(len(figures) - 0.5, -0.5)
         labels = [f"{mean:.2f}x {each.against}" for mean, each in zip(means, figures)]
         axes.secondary_yaxis("right").set_ticks(rows, labels)

@@ -44,33 +44,54 @@ def _gpt2(operation: str, phase: str, peer: str, how: str) -> Headline:
 HEADLINES = (
     Headline("GEMM, 16-bit, large", "large", _CUBLAS),
     Headline("GEMM, 16-bit, mid-sized", "medium", _CUBLAS),
+    Headline("GEMM, 16-bit, mid-sized, random shapes", "any_size", _CUBLAS),
+    Headline("GEMM, 16-bit, part-filled waves or a long K", "waves", _CUBLAS),
+    Headline("GEMM, thin, shallow or in small batches", "thin", _CUBLAS),
     Headline("GEMM, 16-bit, skinny or small", "skinny", _CUBLAS),
     Headline("GEMM, 16-bit, unaligned rows", "ragged", _CUBLAS),
     Headline("GEMM with bias and GELU", "fused", ("cuBLASLt",)),
     Headline("GEMM, float32, no tensor cores", "ladder", _CUBLAS, ("double_buffer",)),
     Headline(
         "GEMM, float32, split on tensor cores",
-        "types",
+        "float32",
         _CUBLAS,
-        ("fp32",),
+        ("ordinary data",),
         against="cuBLAS, no tensor cores",
     ),
     Headline("GEMM, TF32", "types", _CUBLAS, ("tf32",)),
     Headline("GEMM, float64", "types", _CUBLAS, ("fp64",)),
+    Headline("GEMM, float64 emulated, 8192x8192x8192", "emulated", _CUBLAS, ("8192",)),
+    Headline("GEMM, complex64", "complex", _CUBLAS, ("complex64",)),
+    Headline("GEMM, complex128", "complex", _CUBLAS, ("complex128",)),
     Headline("GEMM, int8", "types", _CUBLAS, ("int8",)),
     Headline("GEMM, fp8", "types", _CUBLAS, ("fp8",)),
     Headline("GEMM, 2:4 sparse weight", "structured", ("dense cuBLAS",)),
     Headline("Attention, prefill", "prefill", _ATTENTION),
     Headline("Attention, decode", "decode", _ATTENTION),
+    Headline("Attention, with its gradient", "attention_trained", _ATTENTION),
     Headline("Softmax", "rows", _PYTORCH, ("softmax",)),
     Headline("LayerNorm", "rows", _PYTORCH, ("layer_norm",)),
     Headline("RMSNorm", "rows", _PYTORCH, ("rms_norm",)),
+    Headline("Norms, with their gradients", "gradients", _PYTORCH, ("rms_norm", "layer_norm")),
+    Headline("`cross_entropy`, with its gradient", "cross_entropy", _PYTORCH),
     Headline("Elementwise", "elementwise", _PYTORCH, ("contiguous", "row broadcast", "transposed")),
     Headline("Rotary embedding", "elementwise", _PYTORCH, ("rope",)),
     Headline("Convolution, ResNet-50's layers", "conv", _CUDNN),
     Headline("Convolution, depthwise 7x7", "conv_depthwise", _CUDNN),
+    Headline("Convolution, few channels or small groups", "conv_thin", _CUDNN),
+    Headline("Convolution, with its gradients", "conv_trained", _CUDNN),
+    Headline("`einsum`", "einsum", ("PyTorch", "CuPy")),
+    Headline("`reduce`", "reduce", _PYTORCH),
+    Headline("`nearest`", "nearest", ("PyTorch",)),
     Headline("CSR matrix times vector", "spmv", _CUSPARSE),
     Headline("CSR matrix times matrix", "spmm", _CUSPARSE),
+    Headline(
+        "Transposed CSR matrix times vector",
+        "sparse_transposed",
+        _CUSPARSE,
+        ("float32 vector", "float64 vector"),
+    ),
+    Headline("A training step of a patched Llama", "llama_step", _PYTORCH),
     _gpt2("GPT-2 prefill, without a graph", "prefill", "eager", "in eager mode"),
     _gpt2("GPT-2 prefill, without a graph", "prefill", "torch.compile", "under torch.compile"),
     _gpt2("GPT-2 decode, in a CUDA graph", "decode", "CUDA graph", "in a CUDA graph"),
@@ -79,15 +100,19 @@ HEADLINES = (
 
 # For a group, or a part of one, in the other tables. Without a title it goes by its own name.
 _TITLES = {headline.group: headline.operation for headline in HEADLINES if not headline.parts} | {
-    "any_size": "GEMM, 16-bit, mid-sized, random shapes",
     "atomics": "Atomics in `tc.Kernel`",
-    "attention_trained": "Attention, with its gradient",
+    "complex": "GEMM",
+    "complex: small or thin": "GEMM, complex, small or thin",
     "conv_filter": "Large filters on one channel",
     "conv_other": "Convolution",
     "conv_other: other dtypes": "Convolution in bfloat16, TF32 or float32",
-    "conv_thin": "Convolution, few channels or small groups",
-    "cross_entropy": "`cross_entropy` with its gradient",
+    "conv_fused": "Convolution with a bias, a residual and ReLU",
+    "conv_trained_1x1": "Convolution, 1x1, with its gradients",
+    "conv_trained_other": "Convolution with its gradients",
+    "conv_trained_other: other dtypes": "Convolution with its gradients in bfloat16, TF32 or float32",
+    "einsum_host": "Host time of `einsum`",
     "elementwise": "Elementwise",
+    "emulated": "GEMM, float64 emulated",
     "elementwise_host": "Host time of an elementwise call",
     "float32": "GEMM, float32",
     "gated_linear": "`gated_linear` with its gradients",
@@ -101,7 +126,6 @@ _TITLES = {headline.group: headline.operation for headline in HEADLINES if not h
     "kernel_host": "Host time of `tc.Kernel`",
     "moe": "`moe`",
     "linear_cross_entropy": "`linear_cross_entropy` with its gradients",
-    "llama_step": "A training step of a patched Llama",
     "lora_step": "A LoRA step of a patched Qwen3",
     "masked": "Attention with a mask",
     "portable": 'Attention with `version="mma"`',
@@ -112,11 +136,10 @@ _TITLES = {headline.group: headline.operation for headline in HEADLINES if not h
     "rows_host": "Host time of softmax or a norm",
     "sizes: new size, mean": "Host time of a new size",
     "sizes: new size, median": "Host time of a new size",
+    "sparse_complex": "Complex CSR products",
     "sparse_transposed": "Transposed CSR products",
-    "thin": "GEMM, thin, shallow or in small batches",
     "training_host": "Host time of `linear` and its gradients",
     "types": "GEMM",
-    "waves": "GEMM, 16-bit, part-filled waves or a long K",
 }
 _OWN_CALLS = {"a repeated call", "contiguous", "tuned"}  # "peers" that are other calls of ours
 _FIRST_CALLS = {
@@ -188,19 +211,19 @@ def for_page(groups: Sequence[GroupResult], plot: str) -> list[str]:
 
 
 def _headlines(groups: Sequence[GroupResult], page: str, plot: str) -> list[str]:
-    rows = [["Operation", "Against", "Cases", "Mean ratio", "Worst ratio"]]
+    cards = {group.name: group.environment["gpu"].removeprefix("NVIDIA ") for group in groups}
+    rows = [["Operation", "Against", "GPU", "Cases", "Mean ratio", "Worst ratio"]]
     for operation, against, name, _, summary in figures(groups):
         ratios = (f"{ratio:.2f}" for ratio in (summary.geometric_mean, summary.minimum))
-        rows.append([_link(operation, page, name), against, table.case_count(summary), *ratios])
+        link, card = _link(operation, page, name), cards[name].split()[0]
+        rows.append([link, against, card, table.case_count(summary), *ratios])
     if not rows[1:]:
         return []
-    cards = " and ".join(dict.fromkeys(group.environment["gpu"] for group in groups))
     return [
-        f"Measured on an {cards}. A ratio is the peer's time over ours, so above 1 we are faster. "
-        "Means are geometric. GPT-2 is a whole model, by the wall clock; the other rows are GPU "
-        "time.",
+        "A ratio is the peer's time over ours on the same GPU, so above 1 we are faster. Means are "
+        "geometric. Llama and GPT-2 are timed by the wall clock; the other rows are GPU time.",
         f"![Each case's ratio to its peer, by operation]({plot})",
-        table.as_markdown(rows, 2),
+        table.as_markdown(rows, 3),
         "A row with one case is one shape, and others will differ. A split float32 product "
         "multiplies 16-bit parts of each operand. It keeps float32's accuracy, and is the "
         "default where it is faster.",

@@ -199,8 +199,8 @@ def test_every_headline_has_results():
 
 
 def test_the_float32_headline_was_split_on_tensor_cores():
-    (types,) = (group for group in results.load_all(results.RESULTS) if group.name == "types")
-    for case in types.parts()["fp32"]:
+    (group,) = (group for group in results.load_all(results.RESULTS) if group.name == "float32")
+    for case in group.parts()["ordinary data"]:
         assert {"gemm_pack", "gemm_wgmma"} <= {launch.split()[0] for launch in case.launches}
 
 
