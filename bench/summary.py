@@ -109,7 +109,7 @@ _TITLES = {headline.group: headline.operation for headline in HEADLINES if not h
     "conv_fused": "Convolution with a bias, a residual and ReLU",
     "conv_trained_1x1": "Convolution, 1x1, with its gradients",
     "conv_trained_other": "Convolution with its gradients",
-    "conv_trained_other: other dtypes": "Convolution with its gradients in bfloat16, TF32 or float32",
+    "conv_trained_other: other dtypes": "Convolution in bfloat16, TF32 or float32, trained",
     "einsum_host": "Host time of `einsum`",
     "elementwise": "Elementwise",
     "emulated": "GEMM, float64 emulated",
