@@ -37,9 +37,9 @@ struct OwnProducts<Config, kSlabs, Pruned<T>> {
   u32 positions[kSlabs * ceil_div(Config::kBlockK, 64)];
 
   // Starts one step's products for the slabs from `row`. The last step's must be complete.
-  template <class Sums>
+  template <int kWidth, class Sums>
   TC_DEVICE void multiply(Sums& sums, const TmaStage<Config>& stage, u32 row, bool accumulate) {
-    using Instruction = ptx::SparseWgmma<typename Config::B, Config::kBlockN>;
+    using Instruction = ptx::SparseWgmma<typename Config::B, kWidth>;
     constexpr int kWords = sizeof(positions) / sizeof(u32);
     const auto& a = stage.a[0];
     const auto& b = stage.b[0];

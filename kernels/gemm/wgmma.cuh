@@ -127,7 +127,7 @@ struct Wgmma {
       shared.ring.await(position);
       const Stage& stage = shared.stage(shape, position);
       if constexpr (Own::kExist) {
-        own.multiply(sums, stage, row, step > 0);
+        own.template multiply<kWidth>(sums, stage, row, step > 0);
       } else {
         ptx::wgmma_fence();
 #pragma unroll

@@ -9,12 +9,12 @@
 namespace tc::quantized {
 
 // The map sees plain bytes: lines of 128, a band's lines, and bands. Past an edge it gives zeros,
-// which are scales of 0. An expert's matrix starts at its `first_band`.
+// which are scales of 0.
 template <bool kStreams, class Tile>
 TC_DEVICE void load_tile(Tile& tile, const ptx::TensorMap& map, ptx::Mbarrier& barrier, int outer,
-                         int k, int first_band = 0) {
+                         int k) {
   const int line = Tile::block_of(outer, k) * (Tile::Format::kBytes / 128);
-  const int band = first_band + Tile::band_of(outer, k);
+  const int band = Tile::band_of(outer, k);
   if constexpr (kStreams) {
     ptx::tma_load_streaming(tile.bytes, map, barrier, 0, line, band);
   } else {
@@ -47,18 +47,19 @@ struct TmaLoader {
 namespace tc::gemm {
 
 // A step goes in an even number of rounds. Each round's fragments are dequantized while those of
-// the one before, even if that was the last step's, are multiplied.
+// the one before are multiplied: unless kFinishesSteps, even if that was the last step's.
 template <class Config, int kSlabs, class Format, class T, bool kTransposed>
 struct OwnProducts<Config, kSlabs, Quantized<Format, T, kTransposed>> {
   using Loader = FragmentLoader<typename TmaStage<Config>::TileA, false>;
-  static constexpr bool kExist = true, kNeedWait = false;
+  static constexpr bool kExist = true, kNeedWait = Config::kFinishesSteps;
   static constexpr int kFragments = kSlabs * Config::kBlockK / 16;
   static constexpr int kRound = kFragments % 8 == 0 ? 4 : 2;
 
   u32 a[2][kRound][4];  // the instructions read these until they are waited for
 
-  // Starts one step's products for the slabs from `row`. Only the last round may be in flight.
-  template <class Sums>
+  // Starts one step's products for the slabs from `row`, and the first kWidth columns. Only the
+  // last round may be in flight.
+  template <int kWidth, class Sums>
   TC_DEVICE void multiply(Sums& sums, const TmaStage<Config>& stage, u32 row, bool accumulate) {
     const Loader loader(row + threadIdx.x % kWarpgroupSize / kWarpSize * 16);
     typename Loader::Raw raw[kFragments];
@@ -82,8 +83,9 @@ struct OwnProducts<Config, kSlabs, Quantized<Format, T, kTransposed>> {
 #pragma unroll
       for (int i = 0; i < kRound; ++i) {
         const int slab = (first + i) % kSlabs, k = (first + i) / kSlabs * 16;
-        ptx::WgmmaFromRegisters<T, T, Config::kBlockN>::template run<Config::kBKMajor>(
-            sums[slab], fragments[i], stage.b[0].descriptor(0, k), accumulate || k > 0);
+        ptx::WgmmaFromRegisters<T, T, kWidth>::template run<Config::kBKMajor>(
+            reinterpret_cast<float (&)[kWidth / 2]>(sums[slab]), fragments[i],
+            stage.b[0].descriptor(0, k), accumulate || k > 0);
       }
     }
   }

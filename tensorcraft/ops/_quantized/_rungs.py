@@ -22,7 +22,7 @@ from ._format import COLUMNS, NARROW, ROWS, Format
 
 OPERATION = "quantized_linear"
 _LINE_BYTES = 128  # of the weight's tensor map
-_MOST_FRAGMENTS = 16  # that a wgmma consumer holds of a step
+MOST_FRAGMENTS = 16  # that a wgmma consumer holds of a step
 _STREAMING_BYTES = 2**23
 
 
@@ -46,6 +46,11 @@ class QuantizedSide(Side):
     def stored_bytes(self) -> int:
         rows, columns = self.stored_shape
         return ceil_div(rows, ROWS) * ceil_div(columns, COLUMNS) * self.format.block_bytes
+
+    @property
+    def element(self) -> str:
+        """Its type in the kernels that make fragments from codes."""
+        return f"Quantized<{self.format.cpp}, {self.dtype.cpp}, {str(self.transposed).lower()}>"
 
     def struct(self) -> Struct:
         return {**super().struct(), "blocks": self.format.blocks(self.values, *self.stored_shape)}
@@ -103,7 +108,7 @@ class FragmentRung(Rung):
         if dtype not in NARROW:
             raise Unsupported(f"{self.version} needs an x of {dt.names(NARROW)}, not {dtype}")
         super().route(problem, device)  # type: ignore[safe-super]
-        cpp = f"Quantized<{weight.format.cpp}, {dtype.cpp}, {str(weight.transposed).lower()}>"
+        cpp = weight.element
         quantized = _DTYPES.setdefault(cpp, dt.DType(weight.format.kind, cpp, 2, "float"))
         route = QuantizedRoute(quantized, dtype, format=weight.format, transposed=weight.transposed)
         return route if weight is problem.a else route.swapped()
@@ -143,10 +148,10 @@ class QuantizedWgmma(FragmentRung, Wgmma):
         if tiling.cluster_n > 1:
             raise ConfigError(f"cluster_n is {tiling.cluster_n}, but blocks share no weight; use 1")
         rows = tiling.block_m // (1 if tiling.ping_pong else tiling.warpgroups)
-        if rows // 64 * tiling.block_k // 16 > _MOST_FRAGMENTS:
+        if rows // 64 * tiling.block_k // 16 > MOST_FRAGMENTS:
             raise ConfigError(
                 f"a warpgroup would hold {rows} x {tiling.block_k} of the weight, and the limit is "
-                f"64 x {16 * _MOST_FRAGMENTS} in all; use a smaller block_m or block_k"
+                f"64 x {16 * MOST_FRAGMENTS} in all; use a smaller block_m or block_k"
             )
         return tiling
 
@@ -179,6 +184,7 @@ class QuantizedWgmma(FragmentRung, Wgmma):
         **constants: Hashable,
     ) -> None:
         constants["kDefersStores"] = False  # the fragments have taken those registers
+        constants["kFinishesSteps"] = False
         super().add_launch(builder, setup, problem, blocks, leading, **constants)
 
 
