@@ -3,7 +3,6 @@
 import copy
 import functools
 import statistics
-import time
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ import torch
 from ..cases import CustomCase, Expected, Group
 from ..check import check_roughly
 from ..timing import ROUNDS, turns
-from ._gpt2_peers import PEERS
+from ._transformers_peers import PEERS, when_idle
 
 _PROMPT, _STEPS = 128, 64  # of the decode cases
 _CHECKS = 3  # torch.compile warms up, records a graph, and only then replays it
@@ -73,19 +72,14 @@ def _measure(peer: str, batch: int, prompt: int, steps: int) -> tuple[float, dic
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for name in turns(list(contenders), ROUNDS):
         model, prompts, later = contenders[name]
-        start = _when_idle()
+        start = when_idle()
         model.prefill(prompts)
         if steps:
-            start = _when_idle()
+            start = when_idle()
             for tokens in later:
                 model.decode(tokens)
-        samples[name].append((_when_idle() - start) / max(steps, 1))
+        samples[name].append((when_idle() - start) / max(steps, 1))
     return statistics.median(samples["ours"]), {peer: statistics.median(samples[peer])}
-
-
-def _when_idle() -> float:
-    torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 GROUPS = (

@@ -12,7 +12,7 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from bench.check import WrongResultError
-from bench.groups._gpt2_peers import Eager
+from bench.groups._transformers_peers import Eager
 from bench.groups.gpt2 import checked_models
 from docs.examples import gpt2
 

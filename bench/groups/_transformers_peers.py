@@ -1,7 +1,9 @@
-"""transformers' GPT-2 with the example's methods: eager, compiled, and captured in a graph."""
+"""transformers' models with the examples' methods: eager, compiled, and captured in a graph."""
 
 import copy
 import functools
+import inspect
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +16,7 @@ class Eager:
     """The model as it comes, with a cache that grows."""
 
     def __init__(self, model: Any) -> None:
-        self._model = model
+        self._model, self._name = model, _cache_name(model)
 
     def prefill(self, prompts: Any) -> Any:
         self._cache = None
@@ -25,8 +27,8 @@ class Eager:
 
     def _forward(self, tokens: Any) -> Any:
         with torch.inference_mode():
-            # By position, since the cache's name depends on the release.
-            logits, self._cache = self._model(tokens, self._cache, logits_to_keep=1).to_tuple()
+            results = self._model(tokens, logits_to_keep=1, **{self._name: self._cache})
+        logits, self._cache = results.to_tuple()
         return logits[:, 0]
 
 
@@ -40,9 +42,10 @@ class Static:
 
         model = model if steps else _without_masks(model)
         cache = StaticCache(model.config, max_cache_len=prompts.shape[1] + steps)
+        keywords = {_cache_name(model): cache}
 
         def step(tokens: Any) -> Any:
-            return model(tokens, cache, logits_to_keep=1).logits[:, 0]
+            return model(tokens, logits_to_keep=1, **keywords).logits[:, 0]
 
         with torch.no_grad():
             step(prompts)  # allocates the cache, and tells torch.compile that it stays in place
@@ -59,6 +62,16 @@ class Static:
     def decode(self, tokens: Any) -> Any:
         with torch.no_grad():
             return self._decode(tokens[:, None])
+
+
+def _cache_name(model: Any) -> str:
+    """It depends on the release."""
+    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+
+
+def when_idle() -> float:
+    torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def compiled(step: Step) -> Any:
