@@ -9,7 +9,7 @@ from torch.nn import functional
 
 import tensorcraft as tc
 
-from ..cases import Case, Expected, Group, Work
+from ..cases import Case, Expected, Extra, Group, Work
 from ..timing import Call, Inputs
 from ._memory_bound import COMPILE_NOTE, peers, random
 from .losses import _expected, _trained
@@ -99,6 +99,27 @@ def moe_case(tokens: int, sizes: tuple[int, int, int, int], part: str = "") -> C
     )
 
 
+def quantized_moe_case(tokens: int, sizes: tuple[int, int, int, int], kind: str = "int4") -> Case:
+    """Its inputs are those of the dense case, and then the quantized weights with those values."""
+    dense = moe_case(tokens, sizes)
+
+    def make(device: str) -> Inputs:
+        x, gate_up, down, *choices = dense.make_inputs(device)
+        quantized = [tc.quantize_weight(weight, kind) for weight in (gate_up, down)]
+        return x, *(weight.dequantize() for weight in quantized), *choices, *quantized
+
+    return Case(
+        name=f"{dense.name}, {kind}",
+        make_inputs=make,
+        ours=lambda *inputs: tc.moe(inputs[0], *inputs[5:], *inputs[3:5]),
+        peers={"PyTorch": lambda *inputs: _sorted_layer(*inputs[:5])},
+        extras={"ours in bf16": Extra(lambda *inputs: tc.moe(*inputs[:5]))},
+        reference=lambda *inputs: dense.reference(*inputs[:5]),
+        work=dense.work,
+        part="decoding" if tokens <= 64 else "prompts",
+    )
+
+
 def trained(case: Case, exact: Call, columns: int) -> Case:
     """Forward and backward together. The result has that many columns."""
 
@@ -152,6 +173,17 @@ GROUPS = (
             moe_case(tokens, sizes, "decoding" if tokens <= 64 else "prompts")
             for sizes in (QWEN3_30B, MIXTRAL)
             for tokens in (1, 8, 64, 1024, 4096)
+        ],
+    ),
+    Group(
+        name="moe_quantized",
+        description="`tc.moe` with 4-bit weights and bf16 tokens, at the same sizes. The peer is "
+        "the same layer on `torch._grouped_mm`, in eager mode, with the weights' values in bf16.",
+        cases=[
+            # One token's 8 experts would stay in L2 from call to call.
+            *(quantized_moe_case(tokens, QWEN3_30B) for tokens in (8, 64, 4096)),
+            quantized_moe_case(64, QWEN3_30B, "mxfp4"),
+            *(quantized_moe_case(tokens, MIXTRAL) for tokens in (1, 64, 4096)),
         ],
     ),
     Group(

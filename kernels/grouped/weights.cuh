@@ -12,9 +12,10 @@ struct DenseWeights {
   static constexpr u32 kBytes = Tile::kBytes;  // that a step's loads count on its barrier
 
   // Fills the 64 lines of `slab` with one step of the weights of the result's columns from `col`.
+  // The last two arguments are the group's place and length along the map's third axis.
   template <bool kStreams>
   static TC_DEVICE void load(Tile& tile, int slab, const ptx::TensorMap& map,
-                             ptx::Mbarrier& barrier, int col, int k, int batch) {
+                             ptx::Mbarrier& barrier, int col, int k, int batch, int) {
     const u32 first =
         Tile::kKMajor ? Tile::linear_offset(64 * slab, 0) : Tile::linear_offset(0, 64 * slab);
     const auto load_box = [&](u32 offset, int x, int y) {

@@ -12,7 +12,6 @@
 #pragma once
 
 #include "gemm/wgmma.cuh"
-#include "grouped/weights.cuh"
 #include "grouped/writer.cuh"
 
 namespace tc::grouped {
@@ -39,12 +38,13 @@ struct Wgmma {
 
   template <bool kStreams>
   static TC_DEVICE void load_weights(Stage& stage, const ptx::TensorMap& map,
-                                     ptx::Mbarrier& barrier, int col, int columns, int k,
-                                     int batch) {
+                                     ptx::Mbarrier& barrier, int col, int columns, int k, int batch,
+                                     int batch_step) {
 #pragma unroll
     for (int slab = 0; slab < Config::kBlockM / 64; ++slab) {
       const int first = Config::kGates ? slab / 2 * 64 + slab % 2 * columns : slab * 64;
-      Weights::template load<kStreams>(stage.a[0], slab, map, barrier, col + first, k, batch);
+      Weights::template load<kStreams>(stage.a[0], slab, map, barrier, col + first, k, batch,
+                                       batch_step);
     }
   }
 
@@ -84,9 +84,9 @@ struct Wgmma {
         ptx::Mbarrier& barrier = shared.ring.acquire(position, bytes);
         const int k = step * Config::kBlockK;
         if (Config::kStreams && tile.is_alone) {
-          load_weights<true>(stage, weights, barrier, col, columns, k, batch);
+          load_weights<true>(stage, weights, barrier, col, columns, k, batch, p.batch_step);
         } else {
-          load_weights<false>(stage, weights, barrier, col, columns, k, batch);
+          load_weights<false>(stage, weights, barrier, col, columns, k, batch, p.batch_step);
         }
         load_rows(stage, rows, barrier, tile.row, tile.rows, k);
         if (step == greater(steps - kStepsAhead, 0)) tickets.draw();

@@ -274,7 +274,7 @@ def test_an_unknown_activation():
 @hopper
 def test_the_page_prints_what_it_says(backend, capsys):
     page = (ROOT / "docs" / "experts.md").read_text(encoding="utf-8")
-    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     exec(code, {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
 

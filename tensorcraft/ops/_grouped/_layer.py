@@ -1,19 +1,22 @@
 """A checked layer of experts, for tc.moe and its gradient."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...core._builder import PlanBuilder
 from ...core._expression._functions import ACTIVATIONS
+from ...core._op import Request
 from ...runtime._operand import Operand
 from .._attention._check import require_one_float
 from .._gemm._pack import aligned_scratch
 from .._rows._launch import require_float
 from ._check import require_countable, require_indices, require_sizes
-from ._op import VARIANTS
+from ._op import QUANTIZED_VARIANTS, VARIANTS
 from ._problem import Grouped, Method, Shape
+from ._weights import Quantized, Weights, as_dense, checked_weights, split_weight
 
 INPUTS = ("x", "gate_up", "down", "experts", "weights")
+ORDERS = ("gate_up_order", "down_order")  # of quantized weights with reordered columns
 DIFFERENTIABLE = ("x", "gate_up", "down", "weights")
 _AXES = {
     "x": "tokens, hidden",
@@ -24,6 +27,28 @@ _AXES = {
     "grad": "tokens, hidden",
     "products": "tokens x chosen, 2 x inner",
 }
+
+
+def split_layer(
+    x: Any, gate_up: Any, down: Any, experts: Any, weights: Any
+) -> tuple[tuple[str | None, str | None], dict[str, Any]]:
+    """The Forms of the two weights, which are the records' last options, and the inputs."""
+    first, is_first_swapped, firsts = split_weight(gate_up, "gate_up")
+    second, is_second_swapped, seconds = split_weight(down, "down")
+    if is_first_swapped or is_second_swapped:
+        raise TypeError("moe cannot take a quantized weight with swapped axes; pass it as it is")
+    if (first is None) != (second is None):
+        quantized, dense = ("gate_up", "down") if second is None else ("down", "gate_up")
+        raise TypeError(f"{quantized} is quantized, but {dense} is not; quantize both or neither")
+    return (first, second), {"x": x, **firsts, **seconds, "experts": experts, "weights": weights}
+
+
+def dense_arrays(request: Request) -> dict[str, Operand]:
+    """With stand-ins for quantized weights."""
+    arrays = {name: x for name, x in request.arrays.items() if name not in ORDERS}
+    for name, form in zip(INPUTS[1:3], request.options[-2:]):
+        arrays[name] = as_dense(arrays[name], form, arrays["x"].dtype)
+    return arrays
 
 
 def check_shapes(arrays: Mapping[str, Operand]) -> None:
@@ -41,14 +66,19 @@ def check_shapes(arrays: Mapping[str, Operand]) -> None:
 
 class Layer(NamedTuple):
     x: Operand
-    gate_up: Operand
-    down: Operand
+    gate_up: Weights
+    down: Weights
     experts: Operand
     weights: Operand
 
     @classmethod
-    def of(cls, arrays: Mapping[str, Operand], activation: str) -> "Layer":
-        layer = cls(*(arrays[name] for name in INPUTS))
+    def of(cls, builder: PlanBuilder, request: Request) -> "Layer":
+        arrays, activation = dense_arrays(request), request.options.activation
+        gate_up, down = (
+            checked_weights(builder, request.arrays, name, form, arrays["x"].dtype)
+            for name, form in zip(INPUTS[1:3], request.options[-2:])
+        )
+        layer = cls(arrays["x"], gate_up, down, arrays["experts"], arrays["weights"])
         require_one_float({name: x for name, x in arrays.items() if name not in INPUTS[3:]})
         require_indices(layer.experts, "experts")
         require_float(layer.weights, "weights")
@@ -79,4 +109,5 @@ class Layer(NamedTuple):
     def problem(
         self, name: str, shapes: list[Shape], steps: Callable[[PlanBuilder, Method], None]
     ) -> Grouped:
-        return Grouped(name, VARIANTS, self.x.dtype, self.rows, self.number, tuple(shapes), steps)
+        variants = QUANTIZED_VARIANTS if isinstance(self.down, Quantized) else VARIANTS
+        return Grouped(name, variants, self.x.dtype, self.rows, self.number, tuple(shapes), steps)

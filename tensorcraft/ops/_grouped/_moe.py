@@ -13,7 +13,7 @@ from ...runtime._operand import Operand
 from .._conv._input_gradient import add_zeros
 from ._config import GroupedConfig
 from ._gate import add_gate
-from ._layer import DIFFERENTIABLE, INPUTS, Layer, check_shapes
+from ._layer import DIFFERENTIABLE, INPUTS, ORDERS, Layer, check_shapes, dense_arrays, split_layer
 from ._moe_gradient import backward
 from ._op import VARIANTS
 from ._problem import Method, Product, Shape
@@ -39,32 +39,35 @@ def moe(
     the halves of `gate_up[e]`. `x` and the result are (tokens, hidden).
 
     gate_up: (experts, 2 x inner, hidden), with the gate's rows first.
-    down: (experts, hidden, inner).
+    down: (experts, hidden, inner). It and `gate_up` are both arrays or both `QuantizedWeight`s.
     experts: (tokens, chosen), int32 or int64. A number that names no expert adds nothing.
     weights: (tokens, chosen), in any float dtype.
     activation: one of `linear`'s.
     version: as for `grouped_gemm`. It and `config` apply to both products.
     """
-    inputs = {"x": x, "gate_up": gate_up, "down": down, "experts": experts, "weights": weights}
-    return call(MOE, (activation, version, config), inputs, (out,), NO_NUMBERS, stream)[0]
+    forms, inputs = split_layer(x, gate_up, down, experts, weights)
+    return call(MOE, (activation, version, config, *forms), inputs, (out,), NO_NUMBERS, stream)[0]
 
 
 class Options(NamedTuple):
     activation: str
     version: str
     config: GroupedConfig | None
+    gate_up_form: str | None
+    down_form: str | None
 
 
 def _infer(request: Request) -> list[Result]:
-    check_shapes(request.arrays)
-    x, gate_up, _, experts, _ = (request.arrays[name] for name in INPUTS)
+    arrays = dense_arrays(request)
+    check_shapes(arrays)
+    x, gate_up, _, experts, _ = (arrays[name] for name in INPUTS)
     products = Result((experts.size, gate_up.shape[1]), x.dtype)
     return [Result(x.shape, x.dtype), products][: len(request.outs)]
 
 
 def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
-    (activation, version, config), (out, *kept) = request.options, results
-    layer = Layer.of(request.arrays, activation)
+    (activation, version, config, *_), (out, *kept) = request.options, results
+    layer = Layer.of(builder, request)
     if layer.is_empty:
         return add_zeros(builder, out)
     _, hidden, inner = layer.down.shape
@@ -94,17 +97,17 @@ def _for_training(whole: Call, _: Collection[str]) -> Call:
 
 
 def _autocast(dtypes: Mapping[str, str], target: str) -> Mapping[str, str]:
-    return narrowed(dtypes, INPUTS[:3], target)
+    return narrowed(dtypes, INPUTS[:1] if dtypes["down"] == "uint8" else INPUTS[:3], target)
 
 
 def _work(request: Request, results: Sequence[Operand]) -> Work:
-    down, experts = request.arrays["down"], request.arrays["experts"]
+    down, experts = dense_arrays(request)["down"], request.arrays["experts"]
     return Work(6 * experts.size * down.shape[1] * down.shape[2], down.dtype, skips_elements=True)
 
 
 MOE = Op(
     name="moe",
-    inputs=INPUTS,
+    inputs=(*INPUTS, *ORDERS),
     outputs=("result", "products"),
     options=Options,
     infer=_infer,
@@ -112,7 +115,7 @@ MOE = Op(
     samples=samples_beside(__name__, "moe_samples"),
     variants=VARIANTS,
     gradient=Gradient(
-        lambda _: DIFFERENTIABLE, lambda *_: (*INPUTS, "products"), backward, _for_training
+        lambda _: DIFFERENTIABLE, lambda *_: (*INPUTS, *ORDERS, "products"), backward, _for_training
     ),
     autocast=Autocast(_autocast),
     work=_work,

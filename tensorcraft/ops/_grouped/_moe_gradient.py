@@ -11,10 +11,11 @@ from ...core._select import select
 from ...runtime._operand import Operand
 from .._conv._input_gradient import add_zeros
 from ._gate import add_gate_gradient
-from ._layer import DIFFERENTIABLE, INPUTS, Layer, check_shapes
+from ._layer import DIFFERENTIABLE, INPUTS, ORDERS, Layer, check_shapes, dense_arrays, split_layer
 from ._op import add_weight_gradient, like_weight
-from ._problem import Method, Product
+from ._problem import Method, Product, Shape
 from ._routing import Routing
+from ._weights import joined_weight
 
 
 def moe_gradient(
@@ -26,14 +27,17 @@ def moe_gradient(
     stream: Any = None,
 ) -> tuple[Any, ...]:
     """The gradients of `needs`. `arrays` are tc.moe's, and then its products if it kept them."""
-    inputs = {"grad": grad, **dict(zip((*INPUTS, "products"), arrays))}
+    forms, layer = split_layer(*arrays[:5])
+    inputs = {"grad": grad, **layer, **dict(zip(["products"], arrays[5:]))}
     outs = (None,) * len(needs) if out is None else out
-    options = activation, " ".join(needs)
+    options = activation, " ".join(needs), *forms
     return tuple(call(MOE_GRADIENT, options, inputs, outs, NO_NUMBERS, stream))
 
 
 def backward(saved: Saved, grads: Sequence[Array]) -> Mapping[str, Array]:
     arrays = [saved.arrays[name] for name in (*INPUTS, "products") if name in saved.arrays]
+    arrays[1] = joined_weight(saved.arrays, "gate_up", saved.options.gate_up_form)
+    arrays[2] = joined_weight(saved.arrays, "down", saved.options.down_form)
     needs = [name for name in DIFFERENTIABLE if name in saved.needs]
     found = moe_gradient(grads[0], *arrays, activation=saved.options.activation, needs=needs)
     return dict(zip(needs, found))
@@ -42,17 +46,19 @@ def backward(saved: Saved, grads: Sequence[Array]) -> Mapping[str, Array]:
 class Options(NamedTuple):
     activation: str
     needs: str  # the names of the results' inputs
+    gate_up_form: str | None
+    down_form: str | None
 
 
 def _infer(request: Request) -> list[Result]:
-    check_shapes(request.arrays)
+    check_shapes(dense_arrays(request))
     wanted = (request.arrays[name] for name in request.options.needs.split())
     return [like_weight(x) if x.ndim == 3 else Result(x.shape, x.dtype) for x in wanted]
 
 
 def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
-    activation, needs = request.options
-    layer, found = Layer.of(request.arrays, activation), dict(zip(needs.split(), results))
+    activation, needs, *_ = request.options
+    layer, found = Layer.of(builder, request), dict(zip(needs.split(), results))
     if layer.is_empty:
         for result in results:
             add_zeros(builder, result)
@@ -96,13 +102,15 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
             routing.combine(builder, seeds, found["x"])
 
     shapes = [through_down.shape, through_gate_up.shape]
+    if request.options.gate_up_form and not kept:  # its blocks limit the tiles in another way
+        shapes.append(Shape.of(layer.gate_up))
     select(builder, layer.problem("moe_gradient", shapes, steps), "auto", None)
     builder.open_choice = None
 
 
 MOE_GRADIENT = Op(
     name="moe_gradient",
-    inputs=("grad", *INPUTS, "products"),
+    inputs=("grad", *INPUTS, "products", *ORDERS),
     outputs=("first", "second", "third", "fourth"),
     options=Options,
     infer=_infer,

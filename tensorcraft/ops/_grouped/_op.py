@@ -18,9 +18,12 @@ from ._config import GroupedConfig
 from ._groups import Groups, read_starts
 from ._hopper import Hopper
 from ._problem import Grouped, Method, Product
+from ._quantized_rungs import OF_QUANTIZED
 from ._rungs import ALONG_K, OF_ROWS
+from ._weights import as_dense, checked_weights, joined_weight, split_weight
 
 VARIANTS = (Hopper(), *OF_ROWS)
+QUANTIZED_VARIANTS = (Hopper(), *OF_QUANTIZED)
 _AXES = {"a": "rows, K", "b": "groups, K, N", "starts": "groups + 1", "grad": "rows, N"}
 
 
@@ -38,12 +41,14 @@ def grouped_gemm(
 
     `a` is (rows, K), `b` (groups, K, N) and the result (rows, N). Rows in no group are zeros.
 
+    b: may be a `QuantizedWeight`. For one of shape (groups, N, K), pass `weight.swapaxes(1, 2)`.
     starts: groups + 1 integers, int32 or int64. They are read on the device, where each is clamped
         to the rows and raised to the one before it.
     version: "wgmma", "mma", "tensor_core" or "double_buffer".
     """
-    inputs = {"a": a, "b": b, "starts": starts}
-    return call(GROUPED_GEMM, (version, config), inputs, (out,), NO_NUMBERS, stream)[0]
+    form, is_swapped, weights = split_weight(b, "b")
+    inputs, options = {"a": a, **weights, "starts": starts}, (version, config, form, is_swapped)
+    return call(GROUPED_GEMM, options, inputs, (out,), NO_NUMBERS, stream)[0]
 
 
 def weight_gradient(
@@ -65,10 +70,23 @@ def weight_gradient(
 class Options(NamedTuple):
     version: str
     config: GroupedConfig | None
+    form: str | None  # of a quantized `b`
+    is_swapped: bool
+
+
+class WeightOptions(NamedTuple):
+    version: str
+    config: GroupedConfig | None
+
+
+def _dense_arrays(request: Request) -> dict[str, Operand]:
+    arrays, options = request.arrays, request.options
+    b = as_dense(arrays["b"], options.form, arrays["a"].dtype, options.is_swapped)
+    return {"a": arrays["a"], "b": b, "starts": arrays["starts"]}
 
 
 def _infer(request: Request) -> list[Result]:
-    sizes = require_sizes(request.arrays, _AXES)
+    sizes = require_sizes(_dense_arrays(request), _AXES)
     return [Result((sizes["rows"], sizes["N"]), request.arrays["a"].dtype)]
 
 
@@ -83,9 +101,9 @@ def like_weight(b: Operand) -> Result:
     return Result(b.shape, b.dtype, (0, 2, 1) if is_transposed else None)
 
 
-def _checked(request: Request) -> tuple[Operand, Operand, Operand]:
-    a, b, starts = (request.arrays[name] for name in ("a", "b", "starts"))
-    require_one_float({name: x for name, x in request.arrays.items() if name != "starts"})
+def _checked(arrays: Mapping[str, Operand]) -> tuple[Operand, Operand, Operand]:
+    a, b, starts = (arrays[name] for name in ("a", "b", "starts"))
+    require_one_float({name: x for name, x in arrays.items() if name != "starts"})
     require_indices(starts, "starts")
     if starts.size != b.shape[0] + 1:
         raise ValueError(
@@ -98,7 +116,9 @@ def _checked(request: Request) -> tuple[Operand, Operand, Operand]:
 
 
 def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
-    (a, b, starts), (out,) = _checked(request), results
+    (a, _, starts), (out,) = _checked(_dense_arrays(request)), results
+    version, config, form, is_swapped = request.options
+    b = checked_weights(builder, request.arrays, "b", form, a.dtype, is_swapped)
     if not a.size or not b.size:
         return add_zeros(builder, out)
     product, rows, count = Product(a, b.transposed(), out), a.shape[0], b.shape[0]
@@ -108,12 +128,13 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
         read_starts(builder, starts, a, groups, out)
         method.multiply(builder, product, groups, 0)
 
-    problem = Grouped("grouped_gemm", VARIANTS, a.dtype, rows, count, (product.shape,), steps)
-    select(builder, problem, *request.options)
+    variants = QUANTIZED_VARIANTS if form else VARIANTS
+    problem = Grouped("grouped_gemm", variants, a.dtype, rows, count, (product.shape,), steps)
+    select(builder, problem, version, config)
 
 
 def _plan_weight(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
-    (a, b, starts), (out,) = _checked(request), results
+    (a, b, starts), (out,) = _checked(request.arrays), results
     if not a.size or not b.size:
         return add_zeros(builder, out)
     groups = Groups.of(builder, b.shape[0])
@@ -144,24 +165,26 @@ def add_weight_gradient(
 def _backward(saved: Saved, grads: Sequence[Array]) -> Mapping[str, Array]:
     arrays, found = saved.arrays, {}
     if "a" in saved.needs:
-        found["a"] = grouped_gemm(grads[0], arrays["b"].swapaxes(1, 2), arrays["starts"])
+        b = joined_weight(arrays, "b", saved.options.form)
+        turned = b if saved.options.is_swapped else b.swapaxes(1, 2)
+        found["a"] = grouped_gemm(grads[0], turned, arrays["starts"])
     if "b" in saved.needs:
         found["b"] = weight_gradient(grads[0], arrays["a"], arrays["b"], arrays["starts"])
     return found
 
 
 def _autocast(dtypes: Mapping[str, str], target: str) -> Mapping[str, str]:
-    return narrowed(dtypes, ("a", "b"), target)
+    return narrowed(dtypes, ("a",) if dtypes["b"] == "uint8" else ("a", "b"), target)
 
 
 def _work(request: Request, results: Sequence[Operand]) -> Work:
-    a, b = request.arrays["a"], request.arrays["b"]
-    return Work(2 * a.size * b.shape[2], a.dtype, skips_elements=True)
+    a = request.arrays["a"]  # both records' results end in the axis N
+    return Work(2 * a.size * results[0].shape[-1], a.dtype, skips_elements=True)
 
 
 GROUPED_GEMM = Op(
     name="grouped_gemm",
-    inputs=("a", "b", "starts"),
+    inputs=("a", "b", "starts", "b_order"),
     outputs=("result",),
     options=Options,
     infer=_infer,
@@ -170,7 +193,7 @@ GROUPED_GEMM = Op(
     variants=VARIANTS,
     gradient=Gradient(
         lambda _: ("a", "b"),
-        lambda _, needs: ("b", "starts", *(["a"] if "b" in needs else [])),
+        lambda _, needs: ("b", "b_order", "starts", *(["a"] if "b" in needs else [])),
         _backward,
     ),
     autocast=Autocast(_autocast),
@@ -180,7 +203,7 @@ WEIGHT_GRADIENT = Op(
     name="grouped_gemm_weight_gradient",
     inputs=("grad", "a", "b", "starts"),
     outputs=("result",),
-    options=Options,
+    options=WeightOptions,
     infer=_infer_weight,
     plan=_plan_weight,
     samples=samples_beside(__name__, "weight_gradient_samples"),

@@ -26,30 +26,30 @@ from ._config import GroupedConfig
 from ._groups import ROW_UNIT, Groups
 from ._problem import Grouped, GroupedVariant, Product, Shape
 
-# GroupedConfig's names for a Tiling's fields.
-_FIELDS = {name: name for name in ("block_m", "block_n", "block_k", "stages", "ping_pong")}
-_FIELDS |= {"cluster": "cluster_m", "group_m": "group_m"}
+_SAME_NAMES = ("block_m", "block_n", "block_k", "stages", "ping_pong", "group_m")
 _ONE_TILE = ("grouped/one_tile.cuh",)
 
 
 @dataclass(frozen=True)
-class _Cut(Side):
+class Cut(Side):
     """An operand that groups cut anywhere, so that its vectors must run along its other axis."""
 
     is_cut_along_k: bool = False
     groups: Groups | None = None
 
 
-class _GroupedRung(Rung):
+class GroupedRung(Rung):
     scheduler: str
     tiles: Sequence[tuple[int, int, int]]  # M, N and the bytes of K
+    # GroupedConfig's fields, each with its name in a Tiling.
+    names: Sequence[tuple[str, str]] = (*zip(_SAME_NAMES, _SAME_NAMES), ("cluster", "cluster_m"))
 
     def presets(self, route: Route) -> Sequence[dict[str, Any]]:
         return [{"block_m": m, "block_n": n, "block_k": k // route.size} for m, n, k in self.tiles]
 
     def access(self, side: Side, block: int, tiling: Tiling, route: Route) -> Access:
         access: Access = super().access(side, block, tiling, route)  # type: ignore[safe-super]
-        if not isinstance(side, _Cut) or access.k_major != side.is_cut_along_k:
+        if not isinstance(side, Cut) or access.k_major != side.is_cut_along_k:
             return access
         if isinstance(self, DoubleBuffer):
             return Access(access.k_major, vector=1, packs=False)
@@ -59,11 +59,11 @@ class _GroupedRung(Rung):
         return super().template_values(tiling) | {"scheduler": self.scheduler}
 
     def config(self, tiling: Tiling) -> Any:
-        own = {name: getattr(tiling, x) for name, x in _FIELDS.items() if x in self.fields}
+        own = {name: getattr(tiling, x) for name, x in self.names if x in self.fields}
         return GroupedConfig(**own)
 
 
-class _OfRows(_GroupedRung):
+class _OfRows(GroupedRung):
     loader = Loader("grouped", _ONE_TILE)
     scheduler = "TileOfGroup"
 
@@ -72,11 +72,11 @@ class _OfRows(_GroupedRung):
         super().check(setup, problem, device)
 
     def launch(self, builder: PlanBuilder, setup: Setup, problem: Problem) -> None:
-        groups, columns = _groups_of(problem), ceil_div(problem.n, setup.tiling.block_n)
+        groups, columns = groups_of(problem.a), ceil_div(problem.n, setup.tiling.block_n)
         self.add_launch(builder, setup, problem, groups.most_jobs(columns), [groups.tiles(columns)])
 
 
-class _AlongK(_GroupedRung):
+class _AlongK(GroupedRung):
     loader = Loader("grouped_sums", _ONE_TILE)
     scheduler = "SumOfGroup"
 
@@ -89,7 +89,7 @@ class _AlongK(_GroupedRung):
         leading: Iterable[TensorMap | Struct] = (),
         **constants: Hashable,
     ) -> None:
-        bounds = {"bounds": Address.of(_groups_of(problem).bounds)}
+        bounds = {"bounds": Address.of(groups_of(problem.a).bounds)}
         super().add_launch(builder, setup, problem, blocks, (*leading, bounds), **constants)
 
 
@@ -150,22 +150,24 @@ class _WgmmaAlongK(_AlongK, Wgmma):
         return tuple(maps)
 
 
-def _groups_of(problem: Problem) -> Groups:
-    assert isinstance(problem.a, _Cut) and problem.a.groups is not None
-    return problem.a.groups
+def groups_of(side: Side) -> Groups:
+    assert isinstance(side, Cut) and side.groups is not None
+    return side.groups
 
 
 class OnRung(GroupedVariant):
-    def __init__(self, rung: _GroupedRung) -> None:
+    def __init__(self, rung: GroupedRung) -> None:
         self.rung, self.name = rung, rung.version
         self.is_along_k = isinstance(rung, _AlongK)
 
     def choices(self, problem: Grouped, device: Device, given: dict[str, Any]) -> list[Choice]:
-        rung = self.rung
-        require_fields(self.name, given, [x for x in _FIELDS if _FIELDS[x] in rung.fields])
+        rung, names = self.rung, dict(self.rung.names)
+        require_fields(self.name, given, [x for x in names if names[x] in rung.fields])
+        # The shape with the largest stages decides how many there are.
+        shapes = sorted(problem.shapes, key=lambda x: -x.format.block_bytes if x.format else 0)
         likely = [
             self._stand_in(problem, shape, rows)
-            for shape in problem.shapes
+            for shape in shapes
             for rows in problem.likely_sizes
         ]
         route = rung.route(likely[0], device)
@@ -173,7 +175,7 @@ class OnRung(GroupedVariant):
             raise Unsupported(f"{self.name} cannot multiply groups of {problem.dtype}")
 
         def choice(tile: dict[str, Any]) -> list[Choice]:
-            fields = tile | {_FIELDS[name]: value for name, value in given.items()}
+            fields = tile | {names[name]: value for name, value in given.items()}
             setup = rung.set_up(fields, route, likely[0], device)
             clocks = statistics.fmean(rung.cycles(setup, each, device) for each in likely)
             return [Choice(self, setup.tiling, clocks / device.clock_mhz, settles=True)]
@@ -192,22 +194,24 @@ class OnRung(GroupedVariant):
         return self._problem(a, b, out)
 
     def _problem(self, a: Operand, b: Operand, out: Operand, groups: Any = None) -> Problem:
-        cut = _Cut(a, is_cut_along_k=self.is_along_k, groups=groups)
-        other = _Cut(b, is_cut_along_k=True) if self.is_along_k else Side(b)
+        cut = Cut(a, is_cut_along_k=self.is_along_k, groups=groups)
+        other = Cut(b, is_cut_along_k=True) if self.is_along_k else Side(b)
         return Problem(cut, other, Output(out, FLOAT64 if a.dtype == FLOAT64 else FLOAT32))
 
-    def multiply(
-        self, builder: PlanBuilder, tiling: Tiling, product: Product, groups: Groups, turn: int
-    ) -> None:
+    def _real(self, product: Product, groups: Groups) -> Problem:
         """Along K it is `b` that is filled, as the gradient of a product whose own is `out`."""
         a, b, out, _ = product
+        assert isinstance(b, Operand)
         if self.is_along_k:
             a, b, out = (*(x.transposed().with_axis(0, groups.number) for x in (out, a)), b)
         else:
             a, out = a.with_axis(0), out.with_axis(0)
-        setup, problem = self.rung.set_up_for(
-            tiling, self._problem(a, b, out, groups), builder.device
-        )
+        return self._problem(a, b, out, groups)
+
+    def multiply(
+        self, builder: PlanBuilder, tiling: Tiling, product: Product, groups: Groups, turn: int
+    ) -> None:
+        setup, problem = self.rung.set_up_for(tiling, self._real(product, groups), builder.device)
         sides = (
             pack_side(builder, side, access, setup.route) if access.packs else side
             for side, access in zip((problem.a, problem.b), setup.accesses)

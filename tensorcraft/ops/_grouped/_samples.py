@@ -20,6 +20,8 @@ from ...core._sample import (
     unit_roundoff,
     wide,
 )
+from .._quantized._samples import random_weight
+from .._quantized._weight import QuantizedWeight
 from ._moe import moe
 from ._moe_gradient import moe_gradient
 from ._op import grouped_gemm, weight_gradient
@@ -51,12 +53,29 @@ def _operands(dtype: NumPyDType) -> list[HostArray]:
     return [random((_ROWS, _K), dtype), random((len(_STARTS) - 1, _K, _N), dtype, 1), _STARTS]
 
 
+def _quantized_sample() -> Sample:
+    """A sample's arguments are arrays, so the weight is put together inside the call."""
+    weight, values = random_weight("int4", (len(_STARTS) - 1, _N, _K), FLOAT16)
+
+    def multiply(a: Any, starts: Any, data: Any, **options: Any) -> Any:
+        return grouped_gemm(
+            a, QuantizedWeight(weight._form, data).swapaxes(1, 2), starts, **options
+        )
+
+    def expected(a: HostArray, starts: HostArray, data: HostArray) -> Expected:
+        return _product(a, values.swapaxes(1, 2).astype(FLOAT16), starts)
+
+    arguments, options = [random((_ROWS, _K), FLOAT16), _STARTS], {"data": weight._data}
+    return Sample("grouped_gemm, int4 weight", multiply, arguments, expected, options)
+
+
 def samples() -> Iterator[Sample]:
     for dtype in FLOATS:
         yield Sample("grouped_gemm", grouped_gemm, _operands(dtype), _product, in_table=True)
     for version in "mma", "tensor_core":
         arguments, options = _operands(FLOAT16), {"version": version}
         yield Sample(f"grouped_gemm, {version}", grouped_gemm, arguments, _product, options)
+    yield _quantized_sample()
 
 
 def weight_gradient_samples() -> Iterator[Sample]:

@@ -128,7 +128,7 @@ def _as_dense(request: Request) -> Request:
     if len(form.shape) != 2:
         raise ValueError(
             f"the weight has shape {form.shape}, but a product takes one matrix; pass an expert's, "
-            "weight[i]"
+            "weight[i], or use tc.grouped_gemm"
         )
     if x.dtype not in dt.FLOATS:
         raise TypeError(f"x is {x.dtype}; a quantized weight takes one of {dt.names(dt.FLOATS)}")
@@ -160,16 +160,16 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
     elif transposed:
         stored, sums = (builder.scratch(out.shape, problem.output.sums) for _ in range(2))
         multiply(replace(problem, output=Output(stored, stored.dtype)))
-        _reorder(builder, sums, stored, order, back=True)
+        reorder(builder, sums, stored, order, back=True)
         reduce_parts(builder, sums.with_axis(0), problem.output)
         builder.open_choice = None  # tuning would leave the last two out
     else:
         stored = aligned_scratch(builder, x.shape, x.dtype)
-        _reorder(builder, stored, x, order, back=False)
+        reorder(builder, stored, x, order, back=False)
         multiply(replace(problem, a=Side(stored.broadcast_to(x.shape, "x"))))
 
 
-def _reorder(
+def reorder(
     builder: PlanBuilder, target: Operand, source: Operand, order: Operand, back: bool
 ) -> None:
     *batches, rows, columns = source.shape

@@ -49,19 +49,19 @@ def quantize_weight() -> Iterator[Sample]:
         yield Sample("quantize_weight", _round_trip, arguments, _near, kind=kind)
 
 
-def _random_weight(
-    kind: str, shape: tuple[int, int], dtype: NumPyDType
+def random_weight(
+    kind: str, shape: tuple[int, ...], dtype: NumPyDType
 ) -> tuple[QuantizedWeight, HostArray]:
     """And its exact values. No kernel has a part in either."""
-    (rows, columns), generator = shape, np.random.default_rng(1)
+    (*rows, columns), generator = shape, np.random.default_rng(1)
     codes = generator.integers(0, 2 ** BITS[kind], shape, np.uint8)
-    by_group = rows, -(-columns // _GROUP)
+    by_group = *rows, -(-columns // _GROUP)
     saved: dict[str, Any] = {"version": 1, "kind": kind, "shape": shape, "group_size": _GROUP}
     saved |= {"dtype": dtype.name, "scales": generator.uniform(0.01, 0.02, by_group).astype(dtype)}
     scales = wide(saved["scales"])
     if kind == "int4":
         saved["zeros"] = generator.integers(0, 16, by_group, np.uint8)
-        values = wide(codes) - saved["zeros"].repeat(_GROUP, 1)[:, :columns]
+        values = wide(codes) - saved["zeros"].repeat(_GROUP, -1)[..., :columns]
     elif kind == "mxfp4":
         saved["scales"] = generator.integers(120, 124, by_group, np.uint8)
         values, scales = (
@@ -71,12 +71,12 @@ def _random_weight(
     else:
         codes[codes & 0x7F == 0x7F] = 0  # fp8's NaN
         values = wide(codes.view(E4M3 if kind == "fp8" else np.int8))
-    saved["codes"] = codes if BITS[kind] == 8 else codes[:, ::2] | codes[:, 1::2] << 4
-    return QuantizedWeight.from_dict(saved), values * scales.repeat(_GROUP, 1)[:, :columns]
+    saved["codes"] = codes if BITS[kind] == 8 else codes[..., ::2] | codes[..., 1::2] << 4
+    return QuantizedWeight.from_dict(saved), values * scales.repeat(_GROUP, -1)[..., :columns]
 
 
 def dequantize() -> Iterator[Sample]:
-    weight, values = _random_weight("int4", (77, 168), BFLOAT16)
+    weight, values = random_weight("int4", (77, 168), BFLOAT16)
 
     def function(data: Any, **options: Any) -> Any:
         return QuantizedWeight(weight._form, data).dequantize(**options)
@@ -95,7 +95,7 @@ def _product(
     **options: Any,
 ) -> Sample:
     """A sample's arguments are arrays, so the weight is put together inside the call."""
-    weight, values = _random_weight(kind, (136, 272), FLOAT16 if dtype == FLOAT16 else BFLOAT16)
+    weight, values = random_weight(kind, (136, 272), FLOAT16 if dtype == FLOAT16 else BFLOAT16)
     form, dense = weight._form, (values.T if function is linear else values).astype(dtype)
 
     def multiply(x: Any, data: Any, **options: Any) -> Any:

@@ -103,6 +103,11 @@ class QuantizedWeight:
         form = spelled(self.kind, shape[1:], self.group_size, self.dtype)
         return QuantizedWeight(form, self._data[operator.index(expert)], self._order)
 
+    def swapaxes(self, first: int, second: int) -> "SwappedWeight":
+        """With axes 1 and 2, a view of shape (experts, in, out) for `grouped_gemm`."""
+        _check_swap(self.shape, first, second)
+        return SwappedWeight(self)
+
     def __repr__(self) -> str:
         return (
             f"QuantizedWeight(kind={self.kind!r}, shape={self.shape}, "
@@ -132,6 +137,32 @@ class QuantizedWeight:
         if self._order is None:
             return {name: self._data}
         return {name: self._data, "order": self._order}
+
+
+class SwappedWeight:
+    """What `QuantizedWeight.swapaxes` gives. Only `grouped_gemm` takes it."""
+
+    def __init__(self, weight: QuantizedWeight) -> None:
+        self._weight = weight
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        experts, rows, columns = self._weight.shape
+        return experts, columns, rows
+
+    def swapaxes(self, first: int, second: int) -> QuantizedWeight:
+        _check_swap(self.shape, first, second)
+        return self._weight
+
+
+def _check_swap(shape: tuple[int, ...], first: int, second: int) -> None:
+    if len(shape) != 3:
+        raise ValueError(
+            f"the weight has shape {shape}, and only one with experts can be swapped; tc.linear "
+            "multiplies by the transpose, and tc.matmul by the weight itself"
+        )
+    if sorted([x + 3 if x < 0 else x for x in (first, second)]) != [1, 2]:
+        raise ValueError(f"the axes are {first} and {second}, but only 1 and 2 can be swapped")
 
 
 def quantize_weight(
