@@ -57,6 +57,14 @@ def gated():
     return tc.gated_linear, (blank((8192, 4096), bfloat16),) * 3, {}
 
 
+def quantized_experts(tokens):
+    with planning("sm_90"):
+        shapes = (8, 8192, 4096), (8, 4096, 4096)
+        weights = [tc.quantize_weight(blank(shape, bfloat16), "int4") for shape in shapes]
+    choices = blank((tokens, 2), "i4"), blank((tokens, 2), bfloat16)
+    return tc.moe, (blank((tokens, 4096), bfloat16), *weights, *choices), {}
+
+
 def grouped(rows, **options):
     arrays = blank((rows, 4096), bfloat16), blank((8, 4096, 4096), bfloat16), blank(9, "i4")
     return tc.grouped_gemm, arrays, options
@@ -103,6 +111,8 @@ WGMMA_CALLS = {
     "nearest": (tc.nearest, (blank((65536, 128), np.float16),) * 2, {"k": 8}),
     "pruned": pruned(8192),
     "pruned, few tokens": pruned(16),
+    "moe, int4 weights": quantized_experts(4096),
+    "moe, int4 weights, few tokens": quantized_experts(8),
     "int4 weight": planned_layer(8192),
     "int4 weight, 64 tokens": planned_layer(64),
     "int4 weight, gradient": planned_layer(8192, function=tc.matmul),
