@@ -217,8 +217,8 @@ def _headlines(groups: Sequence[GroupResult], page: str, plot: str) -> list[str]
     rows = [["Operation", "Against", "GPU", "Cases", "Mean ratio", "Worst ratio"]]
     for operation, against, name, _, summary in figures(groups):
         ratios = (f"{ratio:.2f}" for ratio in (summary.geometric_mean, summary.minimum))
-        link, card = _link(operation, page, name), cards[name].split()[0]
-        rows.append([link, against, card, table.case_count(summary), *ratios])
+        link = _link(operation, page, name)
+        rows.append([link, against, cards[name], table.case_count(summary), *ratios])
     if not rows[1:]:
         return []
     return [

@@ -40,7 +40,8 @@ records/test_check records/test_every_record records/test_vjp rows/test_norms ro
 runtime/test_kernel_cache runtime/test_new_sizes runtime/test_soak sparse/test_csr_compile
 structured/test_pruned_compiles structured/test_pruned_products test_bench test_bench_builders
 test_cli test_guide test_install toolkit/test_from_cpp toolkit/test_kernel_headers
-toolkit/test_kernel_programs examples/test_example_generate
+toolkit/test_kernel_programs examples/test_example_generate experts/test_moe
+experts/test_quantized_experts quantized/test_quantized_torch
 """
 
 

@@ -244,8 +244,7 @@ def test_the_report_follows_the_results(tmp_path):
     for text in readme.read_text(), page.read_text():
         assert text.startswith("Before\n")
         assert text.endswith("\nAfter\n")
-        assert "| cuBLAS | 1 of 2 | 1.50 | 1.50 |" in text
-        assert "A card" in text
+        assert "| cuBLAS | A card | 1 of 2 | 1.50 | 1.50 |" in text
     assert "| x | 2.00 us | 500 | 333 | 1.500 |" in page.read_text()
     assert "(docs/page.svg)" in readme.read_text()
     assert "1.50x cuBLAS" in plot.read_text()
