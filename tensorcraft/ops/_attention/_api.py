@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core._bridge import is_traced
 from ...core._call import call
-from ...core._expression._operands import as_number
+from ...core._expression._operands import as_number, as_softcap
 from ...core._op import Op
 from ...runtime._dlpack import HOST_DEVICES
 from ...runtime._libraries import is_array
@@ -276,9 +276,7 @@ def _attend(
         if not math.isfinite(scale):
             raise ValueError(f"scale is {scale}; pass a finite number")
     if softcap is not None:
-        numbers["softcap"] = softcap = float(as_number(softcap, "softcap"))
-        if not 1e-30 < softcap < 1e30:
-            raise ValueError(f"softcap is {softcap}; pass from 1e-30 to 1e30, or None for no cap")
+        numbers["softcap"] = as_softcap(softcap)
     if type(window) is list:
         window = tuple(window)
     if not return_lse:
