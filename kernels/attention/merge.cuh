@@ -14,7 +14,8 @@ struct Merge {
   const Real* sums;              // (splits, batches, heads, queries, 32 x column_tiles)
   const RowTotal<Real>* totals;  // (splits, batches, heads, queries)
   Array<typename Config::Element> out;
-  Array<Real> lse;                              // or null
+  Array<Real> lse;  // or null
+  Sinks<typename Config::Sink> sinks;
   Counts<typename Config::Start> query_starts;  // null unless sequences are packed
   Int sequences, splits, rows, heads, queries, value_size, column_tiles;
 
@@ -35,7 +36,7 @@ struct Merge {
       const i64 index = split * rows + row;
       return Part<Real, 1>{totals[index], {sums[index * column_tiles * kWarpSize + column]}};
     });
-    if (writes) part.write(out, lse, batch, head, query, column, value_size);
+    if (writes) part.write(out, lse, sinks, batch, head, query, column, value_size);
   }
 };
 

@@ -18,7 +18,8 @@ struct MergeShares {
   const float* sums;              // (lines, key heads, kPadded)
   const RowTotal<float>* totals;  // (lines, key heads)
   Array<typename Config::Element> out;
-  Array<float> lse;                             // or null
+  Array<float> lse;  // or null
+  Sinks<typename Config::Sink> sinks;
   Counts<typename Config::Start> query_starts;  // null unless sequences are packed
   Sharing sharing;
   Int heads, group, queries, usual_rows, value_size;
@@ -48,7 +49,8 @@ struct MergeShares {
         return Columns{totals[index], load_vector<kWidth>(source)};
       });
       if (writes) {
-        part.write(out, lse, batch, head * group + row % group, row / group, column, value_size);
+        part.write(out, lse, sinks, batch, head * group + row % group, row / group, column,
+                   value_size);
       }
       __syncthreads();  // the first warp has read the others' parts
     }

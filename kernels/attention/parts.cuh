@@ -41,19 +41,20 @@ struct Part {
   }
 
   // The columns from `column` of a row of the results.
-  template <class T>
-  TC_DEVICE void write(const Array<T>& out, const Array<Real>& lse, int batch, int head, int query,
-                       int column, int value_size) const {
+  template <class T, class Sink>
+  TC_DEVICE void write(const Array<T>& out, const Array<Real>& lse, const Sinks<Sink>& sinks,
+                       int batch, int head, int query, int column, int value_size) const {
+    const RowEnd<Real> end = sinks.data != nullptr
+                                 ? sinks.join(head, total.max, total.sum)
+                                 : RowEnd<Real>{total.sum, total.max + log(total.sum)};
 #pragma unroll
     for (int c = 0; c < kWidth; ++c) {
-      const Real value = total.sum == 0 ? 0 : sums[c] * quick_reciprocal(total.sum);
+      const Real value = total.sum == 0 ? 0 : sums[c] * quick_reciprocal(end.divisor);
       if (column + c < value_size) {
         out.row(batch, head, query)[(column + c) * out.column_stride] = convert<T>(value);
       }
     }
-    if (lse.data != nullptr && column == 0) {
-      *lse.row(batch, head, query) = total.max + log(total.sum);
-    }
+    if (lse.data != nullptr && column == 0) *lse.row(batch, head, query) = end.lse;
   }
 
  private:

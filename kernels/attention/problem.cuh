@@ -5,6 +5,7 @@
 #pragma once
 
 #include "attention/dropout.cuh"
+#include "attention/sinks.cuh"
 #include "core/types.cuh"
 
 namespace tc::attention {
@@ -175,6 +176,7 @@ struct Problem {
   Int short_queries;  // a paged sequence with no more is left to a launch with kShares
   Sharing sharing;
   CacheScale key_scale, value_scale;
+  Sinks<typename Config::Sink> sinks;  // with kHasSinks; splits leave them to the merge
 
   TC_DEVICE u32 packed() const { return Config::kPacksHeads ? int(group) : 1; }
   TC_DEVICE int key_head(const Work& work) const {
@@ -183,9 +185,12 @@ struct Problem {
 
   // Rows before the first stand in for it, and are never stored.
   TC_DEVICE int query_of(int row) const { return u32(max(row, 0)) / packed(); }
+  TC_DEVICE u32 head_of(const Work& work, int row) const {
+    return work.head * packed() + u32(max(row, 0)) % packed();
+  }
   template <class T>
   TC_DEVICE T* row_of(const Array<T>& array, const Work& work, int row) const {
-    return array.row(work.batch, work.head * packed() + u32(max(row, 0)) % packed(), query_of(row));
+    return array.row(work.batch, head_of(work, row), query_of(row));
   }
 
   // Where a row's result goes, or this split's part of it, which is `width` long.
@@ -201,7 +206,7 @@ struct Problem {
   }
 
   TC_DEVICE Draws draws_of(const Work& work, int row) const {
-    const u32 head = work.head * packed() + u32(max(row, 0)) % packed();
+    const u32 head = head_of(work, row);
     return dropout.draws(dropout.read_seed(), work.batch, head);
   }
 

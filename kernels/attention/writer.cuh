@@ -78,6 +78,10 @@ template <class Config, class Sums>
         if (row >= 0) store_vector(target + own_column(c), pair);
       }
       if (leads) *p.result_of(p.lse, work, row) = {max, total};
+    } else if constexpr (Config::kHasSinks) {
+      const RowEnd<Real> end = p.sinks.join(p.head_of(work, row), max, total);
+      write_row<Config>(target, p.out.column_stride, sums, r, first_column, end.divisor, row >= 0);
+      if (p.lse.data != nullptr && leads) *p.row_of(p.lse, work, row) = end.lse;
     } else {
       write_row<Config>(target, p.out.column_stride, sums, r, first_column, total, row >= 0);
       if (p.lse.data != nullptr && leads) *p.row_of(p.lse, work, row) = max + log(total);
@@ -104,7 +108,11 @@ TC_DEVICE void mend_rows(const Problem<Config>& p, const Work& work, int warp_ro
         target[column] = careful.sums[c];
         if (column == 0) *p.result_of(p.lse, work, row) = careful.total;
       } else if (column < Config::kValueSize) {
-        const auto value = careful.sums[c] * quick_reciprocal(careful.total.sum);
+        auto divisor = careful.total.sum;
+        if constexpr (Config::kHasSinks) {
+          divisor = p.sinks.join(p.head_of(work, row), careful.total.max, divisor).divisor;
+        }
+        const auto value = careful.sums[c] * quick_reciprocal(divisor);
         target[column * p.out.column_stride] = convert<typename Config::Element>(value);
       }
     }

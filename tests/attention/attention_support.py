@@ -7,7 +7,7 @@ from support.backend import bfloat16
 import tensorcraft as tc
 
 
-def reference(q, k, v, causal=False, mask=None, scale=None, window=None, softcap=None):
+def reference(q, k, v, causal=False, mask=None, scale=None, window=None, softcap=None, sinks=None):
     """The result, the log-sum-exp, and the error that each may have before it is rounded."""
     dtype, group = q.dtype, q.shape[1] // k.shape[1]
     q, k, v = (x.astype(np.float64) for x in (q, k.repeat(group, 1), v.repeat(group, 1)))
@@ -28,8 +28,11 @@ def reference(q, k, v, causal=False, mask=None, scale=None, window=None, softcap
             scores, visible = scores + mask.astype(np.float64), visible & (mask != -np.inf)
         scores = np.where(visible, scores, -np.inf)
         top = scores.max(axis=3, keepdims=True, initial=-np.inf)
-        weights = np.exp(scores - np.where(top == -np.inf, 0, top))
-        total = weights.sum(axis=3, keepdims=True)
+        sinks = -np.inf if sinks is None else sinks.astype(np.float64)[:, None, None]
+        top = np.maximum(top, sinks)
+        base = np.where(top == -np.inf, 0, top)
+        weights = np.exp(scores - base)
+        total = weights.sum(axis=3, keepdims=True) + np.exp(sinks - base)
         weights /= np.where(total == 0, 1, total)
 
         # Scores err with the size of their terms, and tensor cores round each weight to 16 bits.
@@ -61,8 +64,9 @@ def run(backend, function, arrays, shape, *, out=None, config=None, **options):
         backend.poisoned(shape, dtype) if out is None else backend.put(out),
         backend.poisoned(lse_shape, np.promote_types(dtype, "f4")),
     )
-    if options.get("mask") is not None:
-        options["mask"] = backend.put(options["mask"])
+    for name in "mask", "sinks":
+        if isinstance(options.get(name), np.ndarray):
+            options[name] = backend.put(options[name])
     config = config and tc.AttentionConfig(**config)
     with tc.trace() as launches:
         results = function(

@@ -20,8 +20,9 @@ def reference(
     scale=None,
     window=None,
     softcap=None,
+    sinks=None,
 ):
-    """(values, slack) of the result, dq, dk, dv and the scores' gradient.
+    """(values, slack) of the result, dq, dk, dv, and the sinks' and the scores' gradients.
 
     `kept` is what dropout multiplies the weights by.
     """
@@ -38,11 +39,15 @@ def reference(
     if mask is not None:
         scores += np.where(mask, 0, -np.inf) if mask.dtype == bool else mask.astype("f8")
     scores = np.where((distance >= -left) & (distance <= (0 if causal else right)), scores, -np.inf)
-    weights = np.exp(scores - np.nan_to_num(scores.max(3, keepdims=True, initial=-np.inf)))
-    weights /= np.maximum(weights.sum(3, keepdims=True), 1)
+    sinks = -np.inf if sinks is None else sinks.astype("f8")[:, None, None]
+    top = np.nan_to_num(np.maximum(scores.max(3, keepdims=True, initial=-np.inf), sinks))
+    weights, sunk = np.exp(scores - top), np.exp(sinks - top)
+    total = np.maximum(weights.sum(3, keepdims=True) + sunk, 1)
+    weights, sunk = weights / total, sunk / total
     slopes = grad @ v.mT * kept
     delta = (weights * slopes).sum(3, keepdims=True)
-    slopes = weights * (slopes - delta + (0 if lse_grad is None else lse_grad[..., None]))
+    delta -= 0 if lse_grad is None else lse_grad[..., None]
+    slopes = weights * (slopes - delta)
 
     # Errors: of sums in the wide type; and of rounding weights, results and dS to the dtype.
     wide, narrow = 128 * unit_roundoff(np.promote_types(dtype, "f4")), 6 * unit_roundoff(dtype)
@@ -60,11 +65,13 @@ def reference(
 
     raw, raw_error = scale * cap_slope * slopes, abs(scale) * (error + 2 * tiny)
     used_error = (narrow + wide) * used + 2 * tiny * kept
+    sink_error = (wide + narrow / 4) * delta_error
     return [
         product(used, used_error, v),
         product(raw, raw_error, k),
         of_keys(product(raw.mT, raw_error.mT, q)),
         of_keys(product(used.mT, used_error.mT, grad)),
+        [x.sum((0, 2, 3)) for x in (-sunk * delta, sunk * (wide * abs(delta) + sink_error))],
         (slopes, error),
     ]
 
@@ -78,13 +85,14 @@ def kept_weights(backend, shape, dropout, seed):
     return (backend.get(result)[..., :keys] != 0) / (1 - dropout)
 
 
-def vjp(backend, q, k, v, grad, lse_grad=None, mask=None, **options):
-    """The result, then the gradients, the mask's last; and the gradient's launches."""
+def vjp(backend, q, k, v, grad, lse_grad=None, mask=None, sinks=None, **options):
+    """The result, then the gradients, the mask's and sinks' last; and the launches."""
 
-    def attend(q, k, v, mask=None):
-        return tc.attention(q, k, v, mask=mask, return_lse=lse_grad is not None, **options)
+    def attend(q, k, v, mask, sinks):
+        others = {"mask": mask, "sinks": sinks, "return_lse": lse_grad is not None}
+        return tc.attention(q, k, v, **others, **options)
 
-    arrays = [backend.put(x) for x in (q, k, v, mask) if x is not None]
+    arrays = [backend.put(x) if isinstance(x, np.ndarray) else x for x in (q, k, v, mask, sinks)]
     results, pullback = tc.vjp(attend, *arrays)
     with tc.trace() as launches:
         found = pullback([backend.put(x) for x in (grad, lse_grad) if x is not None])
@@ -100,12 +108,14 @@ def check(
     choices = {"version": version, "deterministic": deterministic, "dropout": dropout, "seed": 7}
     found, launches = vjp(backend, q, k, v, grad, **choices, **options)
     kept = kept_weights(backend, (*q.shape[:3], k.shape[2]), dropout, 7) if dropout else 1
-    *wanted, of_scores = reference(q, k, v, grad, kept=kept, **options)
+    *wanted, of_sinks, of_scores = reference(q, k, v, grad, kept=kept, **options)
     mask = options.get("mask")
     if mask is not None and mask.dtype != bool:
         shape = (1,) * (4 - mask.ndim) + mask.shape
         axes = tuple(i for i, n in enumerate(shape) if n == 1)
         wanted.append([x.sum(axes).reshape(mask.shape) for x in of_scores])
+    if options.get("sinks") is not None:
+        wanted.append(of_sinks)
     for got, want in zip(found, wanted, strict=True):
         assert_close(got, *want)
     assert version == "auto" or {x.version for x in launches if x.version} == {version}

@@ -44,9 +44,9 @@ struct Prepare {
     for (int quad = 0; quad < 8 && askers != 0; ++quad) {
       if ((askers >> 4 * quad & 15) == 0) continue;
       const CarefulQuery<Config> careful = {p, slab.sequence, slab.head, slab.first + 8 * r + quad};
-      Real total = 0;
-      careful.each_key({__shfl_sync(kAllLanes, note.offset, 4 * quad), 0, 0},
-                       [&](int, Real weight, Real) { total += weight; });
+      const Real lse = __shfl_sync(kAllLanes, note.offset, 4 * quad);
+      Real total = p.sinks.data ? quick_exp(p.sinks.template of<Real>(slab.head) - lse) : 0;
+      careful.each_key({lse, 0, 0}, [&](int, Real weight, Real) { total += weight; });
       if (own_row(0) == quad && total > 0) note.correction = log2(total);
     }
   }

@@ -103,6 +103,7 @@ struct Problem {
   Dropout<Real> dropout;
   Schedule schedule;
   Int pass;  // which of the tickets it draws from; for prepare.cuh, how many there are
+  Sinks<typename Config::Sink> sinks;
 
   // TMA fills with zeros only outside its map, and the next packed sequence is inside. So their
   // tiles end at the last line, and overhang at negative positions instead.

@@ -28,6 +28,7 @@ def attention(
     scale: float | None = None,
     window: Window | None = None,
     softcap: float | None = None,
+    sinks: Any = None,
     dropout: float = 0.0,
     seed: Any = None,
     deterministic: bool = False,
@@ -47,6 +48,7 @@ def attention(
     scale: by default 1 / sqrt(head size).
     window: (left, right) keys on each side of the diagonal, inclusive; None for no limit.
     softcap: scaled scores become `softcap * tanh(score / softcap)` before they are masked.
+    sinks: a logit for each query head, which joins the softmax's sum and has no value.
     dropout: the share of the weights to set to zero. The others are divided by 1 - dropout.
     seed: decides which: an integer, or an array of one int64 that is read on the device. By default
         one is drawn from PyTorch's generator for tensors, and else from NumPy's global one.
@@ -66,6 +68,7 @@ def attention(
         window,
         scale,
         softcap,
+        sinks,
         return_lse,
         out,
         stream,
@@ -89,6 +92,7 @@ def attention_varlen(
     scale: float | None = None,
     window: Window | None = None,
     softcap: float | None = None,
+    sinks: Any = None,
     dropout: float = 0.0,
     seed: Any = None,
     deterministic: bool = False,
@@ -117,6 +121,7 @@ def attention_varlen(
         window,
         scale,
         softcap,
+        sinks,
         return_lse,
         out,
         stream,
@@ -142,6 +147,7 @@ def attention_paged(
     scale: float | None = None,
     window: Window | None = None,
     softcap: float | None = None,
+    sinks: Any = None,
     return_lse: bool = False,
     version: AttentionVersion | str = "auto",
     config: AttentionConfig | None = None,
@@ -176,7 +182,9 @@ def attention_paged(
         max_seqlen_q = _as_hint(max_seqlen_q)
     options = (causal, version, config, max_seqlen_q, None)
     numbers = _cache_scales(inputs, k_scale, v_scale)
-    return _attend(PAGED, inputs, options, window, scale, softcap, return_lse, out, stream, numbers)
+    return _attend(
+        PAGED, inputs, options, window, scale, softcap, sinks, return_lse, out, stream, numbers
+    )
 
 
 def kv_append(
@@ -263,6 +271,7 @@ def _attend(
     window: Any,
     scale: Any,
     softcap: Any,
+    sinks: Any,
     return_lse: bool,
     out: Any,
     stream: Any,
@@ -271,6 +280,8 @@ def _attend(
     seed: Any = None,
     deterministic: bool = False,
 ) -> Any:
+    if sinks is not None:
+        inputs["sinks"] = sinks
     if scale is not None:
         numbers["scale"] = scale = float(as_number(scale, "scale"))
         if not math.isfinite(scale):

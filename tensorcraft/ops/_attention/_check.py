@@ -102,12 +102,23 @@ def check_problem(form: Form, request: Request, results: Sequence[Operand]) -> P
         softcap=scalars.get("softcap"),
         dropout=_dropout(request, scalars["dropout"]) if options.drops else None,
         cache_scales=cache_scales(request, k),
+        sinks=_sinks(arrays.get("sinks"), q),
         **fields,
     )
     if k.shape[3] > NARROW_SIZE and v.shape[3] < k.shape[3] and _step_alike(k, v):
         size, value_size = problem.padded_sizes
         return replace(problem, looks_latent=bool(value_size <= size))
     return problem
+
+
+def _sinks(sinks: Operand | None, q: Operand) -> Operand | None:
+    if sinks is not None and sinks.dtype not in dt.FLOATS:
+        raise TypeError(f"sinks is {sinks.dtype}; use one of {dt.names(dt.FLOATS)}")
+    if sinks is not None and sinks.shape != (q.shape[1],):
+        raise ValueError(
+            f"sinks has shape {sinks.shape}; pass one logit for each of q's {q.shape[1]} heads"
+        )
+    return sinks
 
 
 def _step_alike(k: Operand, v: Operand) -> bool:

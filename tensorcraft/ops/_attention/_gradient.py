@@ -26,14 +26,15 @@ class Options(NamedTuple):
     has_positive_scale: bool
     drops: bool
     deterministic: bool
+    others: str  # the inputs whose gradients follow those of q, k and v, with spaces between
 
 
 def _infer(request: Request) -> list[Result]:
-    names = ("q", "k", "v", "mask")[: len(request.outs)]
-    arrays = (request.arrays[name] for name in names)
+    main = (request.arrays[name] for name in "qkv")
+    others = (request.arrays[name] for name in request.options.others.split())
     return [
-        Result(x.shape, x.dtype, None if n == "mask" else order_of(x))
-        for n, x in zip(names, arrays)
+        *(Result(x.shape, x.dtype, order_of(x)) for x in main),
+        *(Result(x.shape, x.dtype) for x in others),
     ]
 
 
@@ -52,17 +53,18 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
     if form == "varlen":
         grad, dq, dk, dv = (standard_view(x, "a gradient", PACKED) for x in (grad, dq, dk, dv))
         lse_grad = lse_grad and lse_grad.with_axis(0)
-    dmask = results[3] if len(results) > 3 else None
+    others = dict(zip(options.others.split(), results[3:]))
+    dmask, dsinks = others.pop("mask", None), others.pop("sinks", None)
     while dmask and dmask.ndim < 4:
         dmask = dmask.with_axis(0)
     version = AttentionVersion(options.version).value
     tiling = choose_tiling(problem, builder.device, version, options.config, options.deterministic)
-    add_launches(builder, Backward(problem, grad, lse_grad, dq, dk, dv, dmask), tiling)
+    add_launches(builder, Backward(problem, grad, lse_grad, dq, dk, dv, dmask, dsinks), tiling)
 
 
 def batch_axes(ndims: Mapping[str, int], options: Any) -> dict[str, AxisRoles] | None:
     """Dropout draws by the place in the batch, so a part of the batch would draw otherwise."""
-    if options.drops or "mask" in ndims or "cu_seqlens_q" in ndims:
+    if options.drops or any(name in ndims for name in ("mask", "sinks", "cu_seqlens_q")):
         return None
     return {name: (0, None, None) + (None,) * ("lse" not in name) for name in ndims}
 
@@ -70,10 +72,10 @@ def batch_axes(ndims: Mapping[str, int], options: Any) -> dict[str, AxisRoles] |
 BACKWARD = Op(
     name="attention_backward",
     inputs=(
-        *("q", "k", "v", "mask", "cu_seqlens_q", "cu_seqlens_k", "seed"),
+        *("q", "k", "v", "mask", "sinks", "cu_seqlens_q", "cu_seqlens_k", "seed"),
         *("result", "lse", "grad", "lse_grad"),
     ),
-    outputs=("dq", "dk", "dv", "dmask"),
+    outputs=("dq", "dk", "dv", *(f"other_{index}" for index in range(2))),
     options=Options,
     infer=_infer,
     plan=_plan,
@@ -98,8 +100,9 @@ def _backward(saved: Saved, grads: Sequence[Array]) -> Mapping[str, Array]:
         result, lse = call(forward, tuple(options), inputs, (None, None), saved.numbers)
     inputs |= {"result": result, "lse": lse, **dict(zip(("grad", "lse_grad"), grads))}
     is_ordered = bool(options.deterministic) or _asks_for_determinism(result)
-    options = tuple(options._replace(config=None, deterministic=is_ordered))
-    names = ["q", "k", "v", *["mask"] * ("mask" in saved.needs)]
+    others = [name for name in saved.needs if name not in ("q", "k", "v")]
+    options = (*options._replace(config=None, deterministic=is_ordered), " ".join(others))
+    names = ["q", "k", "v", *others]
     found = call(BACKWARD, options, inputs, [None] * len(names), saved.numbers)
     return {name: x for name, x in zip(names, found) if name in saved.needs}
 
@@ -113,7 +116,7 @@ def _with_lse(whole: Call, needs: Collection[str]) -> Call:
 
 
 GRADIENT = Gradient(
-    inputs=lambda _: ("q", "k", "v", "mask"),
+    inputs=lambda _: ("q", "k", "v", "mask", "sinks"),
     keeps=_keeps,
     backward=_backward,
     for_training=_with_lse,

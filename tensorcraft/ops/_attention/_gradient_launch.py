@@ -23,6 +23,7 @@ from ._problem import (
     dropout_struct,
     has_whole_vectors,
     index_type,
+    sink_type,
 )
 
 _THREADS = 256
@@ -38,11 +39,12 @@ class Backward(NamedTuple):
     dk: Operand
     dv: Operand
     dmask: Operand | None
+    dsinks: Operand | None
 
 
 def add_launches(builder: PlanBuilder, call: Backward, tiling: Tiling) -> None:
     problem = call.problem
-    if problem.sequences > 0 or call.dmask:
+    if problem.sequences > 0 or call.dmask or call.dsinks:
         q, k, v, grad = (
             readable(builder, tiling.version, problem, x)
             for x in (problem.q, problem.k, problem.v, call.grad)
@@ -89,6 +91,8 @@ class _Launcher:
                 _join_heads(self._builder, parts, out)
         if call.dmask and call.dmask.size:
             self._mask_gradient(call.dmask)
+        if call.dsinks and call.dsinks.size:
+            self._sink_gradient(call.dsinks)
 
     def _slots(self, length: int, tile: int) -> int:
         is_packed = self._problem.form == "varlen"
@@ -178,6 +182,11 @@ class _Launcher:
         parameters = [{"array": array_struct(dmask), **lengths}, self._struct(0)]
         self._builder.launch(kernel, blocks, threads, parameters, shared_bytes=shared_bytes)
 
+    def _sink_gradient(self, dsinks: Operand) -> None:
+        kernel = self._kernel("sink", "problem", kThreads=1024, kBlocksPerSm=1)
+        parameters = [Address.of(dsinks), dsinks.strides[0], self._struct(0)]
+        self._builder.launch(kernel, dsinks.size, 1024, parameters)  # type: ignore[arg-type]
+
     def _tile_constants(self, tiling: Tiling, owns_keys: bool) -> dict[str, Any]:
         return {
             "kOwnsKeys": owns_keys,
@@ -197,6 +206,7 @@ class _Launcher:
             "KeySum": (self._key_sums[0] if writes_keys else problem.k).dtype.cpp,
             "MaskElement": problem.mask.dtype.cpp if problem.mask else "bool",
             "Count": index_type(problem.key_counts),
+            "Sink": sink_type(problem),
         }
         constants = {
             "kForm": f"Form::k{problem.form.capitalize()}",
@@ -257,6 +267,7 @@ class _Launcher:
                 "tickets": Address.of(self._tickets),
             },
             "pass": index,
+            "sinks": counts_struct(problem.sinks),
         }
 
 

@@ -19,6 +19,7 @@ from ._problem import (
     index_type,
     pages_struct,
     scale_struct,
+    sink_type,
 )
 
 _THREADS = 256
@@ -115,6 +116,7 @@ def merge(builder: PlanBuilder, problem: Problem, sums: Operand, totals: Operand
         "totals": Address.of(totals),
         "out": array_struct(problem.out),
         "lse": array_struct(problem.lse),
+        "sinks": counts_struct(problem.sinks),
         "query_starts": counts_struct(problem.query_starts),
         "sequences": problem.sequences,
         "splits": splits,
@@ -124,7 +126,7 @@ def merge(builder: PlanBuilder, problem: Problem, sums: Operand, totals: Operand
         "value_size": problem.out.shape[3],
         "column_tiles": column_tiles,
     }
-    types = {"Element": problem.dtype.cpp, "Start": index_type(problem.query_starts)}
+    types = _merging_types(problem)
     threads = _merging_threads(splits, 16)
     builder.launch(task_kernel("attention", "merge", types), rows * column_tiles, threads, [task])
 
@@ -140,6 +142,7 @@ def merge_shares(
         "totals": array_struct(parts.lse)["data"],
         "out": array_struct(by_start(problem, problem.out)),
         "lse": array_struct(problem.lse and by_start(problem, problem.lse)),
+        "sinks": counts_struct(problem.sinks),
         "query_starts": counts_struct(problem.query_starts),
         "sharing": sharing,
         "heads": heads,
@@ -148,7 +151,7 @@ def merge_shares(
         "usual_rows": usual_rows,
         "value_size": problem.out.shape[3],
     }
-    types = {"Element": problem.dtype.cpp, "Start": index_type(problem.query_starts)}
+    types = _merging_types(problem)
     kernel = task_kernel(
         "attention", "merge_shares", types, kBlockM=block_m, kPaddedValueSize=padded
     )
@@ -156,6 +159,11 @@ def merge_shares(
     # Twice the mean number of parts, since one sequence may have most of them.
     threads = _merging_threads(ceil_div(2 * sharing["count"], problem.sequences), 8)
     builder.launch(kernel, blocks, threads, [task])
+
+
+def _merging_types(problem: Problem) -> dict[str, str]:
+    start = index_type(problem.query_starts)
+    return {"Element": problem.dtype.cpp, "Start": start, "Sink": sink_type(problem)}
 
 
 def _merging_threads(parts: int, most_warps: int) -> int:

@@ -27,6 +27,7 @@ from ._problem import (
     index_type,
     pages_struct,
     scale_struct,
+    sink_type,
 )
 from ._problem import by_start as by_start
 from ._shares import Lines, tiling_apart
@@ -169,6 +170,7 @@ def _launch(
         "short_queries": short_queries,
         "sharing": sharing,
         **dict(zip(("key_scale", "value_scale"), map(scale_struct, problem.cache_scales))),
+        "sinks": counts_struct(problem.sinks),
     }
     footprint = version.footprint(tiling, problem, device)
     builder.launch(
@@ -190,6 +192,7 @@ def _kernel(version: Version, tiling: Tiling, problem: Problem, device: Device) 
         "Element": problem.dtype.cpp,
         "Stored": problem.k.dtype.cpp,
         "MaskElement": mask.dtype.cpp if mask and is_additive else "u32",
+        "Sink": sink_type(problem),
         "Start": index_type(problem.query_starts),
         "Count": index_type(problem.key_counts),
         "PageIndex": index_type(problem.page_table),
@@ -204,6 +207,7 @@ def _kernel(version: Version, tiling: Tiling, problem: Problem, device: Device) 
         "kMask": f"MaskKind::k{problem.mask_kind}",
         "kMaskInPairs": mask is not None and is_additive and _has_aligned_pairs(mask),
         "kCaps": is_capped,
+        "kHasSinks": problem.sinks is not None and not is_split,
         "kDrops": problem.dropout is not None,
         # The softmax can apply only a positive scale, and only as the last thing done to a score.
         "kScalesFirst": is_capped or is_additive or not problem.scale_is_positive,

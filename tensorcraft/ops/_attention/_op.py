@@ -115,6 +115,7 @@ class _Attending(Tunable):
                 out=like(problem.out, queries),
                 mask=problem.mask and problem.mask.view((), ()),
                 lse=None,
+                sinks=None,
                 dropout=problem.dropout and Dropout(0, 0, None),
                 cache_scales=(CacheScale(), CacheScale()),
                 query_starts=None,
@@ -189,9 +190,9 @@ def _record(name: str, form: Form, *inputs: str) -> Op:
     )
 
 
-ATTENTION = _record("attention", "dense", "q", "k", "v", "mask", "seed")
+ATTENTION = _record("attention", "dense", "q", "k", "v", "mask", "sinks", "seed")
 VARLEN = _record(
-    "attention_varlen", "varlen", "q", "k", "v", "cu_seqlens_q", "cu_seqlens_k", "seed"
+    "attention_varlen", "varlen", "q", "k", "v", "cu_seqlens_q", "cu_seqlens_k", "sinks", "seed"
 )
 PAGED = _record(
     "attention_paged",
@@ -204,4 +205,5 @@ PAGED = _record(
     "cu_seqlens_q",
     "k_scale",
     "v_scale",
+    "sinks",
 )

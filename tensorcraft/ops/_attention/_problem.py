@@ -41,6 +41,7 @@ class Problem:
     out: Operand
     lse: Operand | None  # with a last axis of length 1
     mask: Operand | None = None
+    sinks: Operand | None = None  # one for each query head
     query_starts: Operand | None = None
     key_counts: Operand | None = None  # starts if varlen, lengths if paged
     page_table: Operand | None = None
@@ -145,6 +146,10 @@ def pages_struct(table: Operand | None, cache: Operand) -> Struct:
     if table is None:
         return dict.fromkeys(fields, 0)
     return dict(zip(fields, (Address.of(table), *table.strides, cache.shape[2], cache.shape[0])))
+
+
+def sink_type(problem: Problem) -> str:
+    return (problem.sinks.dtype if problem.sinks else dt.FLOAT32).cpp
 
 
 def index_type(x: Operand | None) -> str:

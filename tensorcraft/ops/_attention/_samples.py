@@ -42,6 +42,7 @@ def _attended(
     window: tuple[int, int] | None = None,
     softcap: float | None = None,
     return_lse: bool = False,
+    sinks: HostArray | None = None,
 ) -> list[Expected]:
     """Arrays are (..., heads, length, head size), and every query has a key to attend to."""
     dtype, step, group = q.dtype, roundoff(q), q.shape[-3] // k.shape[-3]
@@ -54,6 +55,8 @@ def _attended(
         scores = scores + (np.where(mask, 0, -np.inf) if mask.dtype == bool else wide(mask))
     scores = np.where((-left <= ahead) & (ahead <= (0 if causal else right)), scores, -np.inf)
     lse = np.logaddexp.reduce(scores, -1, keepdims=True)
+    if sinks is not None:
+        lse = np.logaddexp(lse, wide(sinks)[:, None, None])
     weights = np.exp(scores - lse)
 
     # A score errs with the size of its terms.
@@ -84,6 +87,7 @@ def attention() -> Iterator[Sample]:
     yield sample("boolean mask", arrays, mask=random((131, 277), bool))
     yield sample("additive mask", arrays, mask=random((2, 131, 277), FLOAT16))
     yield sample("window, softcap", arrays, causal="bottom_right", window=(40, 0), softcap=5.0)
+    yield sample("sinks", arrays, sinks=np.array([4, 7], FLOAT32))
     yield sample("head size 256", _operands(70, 150, BFLOAT16, 256))
     yield sample("head size 512", _operands(70, 50, BFLOAT16, 512))
     yield sample("split keys", _operands(1, 700, BFLOAT16), config=AttentionConfig(split_kv=3))
@@ -99,7 +103,7 @@ def _gradients(
     stream: Any = None,
 ) -> tuple[Any, ...]:
     inputs = dict(zip(("q", "k", "v", "result", "lse", "grad"), arrays))
-    options = (causal, version, config, None, None, None, True, False, deterministic)
+    options = (causal, version, config, None, None, None, True, False, deterministic, "")
     return tuple(call(BACKWARD, options, inputs, out or (None,) * 3, stream=stream))
 
 
