@@ -42,7 +42,8 @@ TOPICS = (
     Topic(
         "Attention",
         "attention.md",
-        "attention attention_varlen attention_paged kv_append AttentionConfig AttentionVersion",
+        "attention attention_varlen attention_paged kv_append Score Mask AttentionConfig "
+        "AttentionVersion",
     ),
     Topic(
         "Softmax and norms",

@@ -25,6 +25,7 @@ from .ops._attention._config import (
     AttentionConfig as AttentionConfig,
     AttentionVersion as AttentionVersion,
 )
+from .ops._attention._expressions import Mask as Mask, Score as Score
 from .ops._conv._api import conv2d as conv2d
 from .ops._conv._config import (
     ConvVersion as ConvVersion,
