@@ -22,8 +22,8 @@ struct CarefulRow {
 
   TC_DEVICE CarefulRow(const Problem<Config>& p, const Work& work, int row) {
     const Element* query = p.row_of(p.q, work, row);
-    const int first = max(p.first_visible(work, row), work.top - work.steps * Config::kBlockN);
-    const int end = min(p.first_hidden(work, row), work.top);
+    const int first = max(p.first_visible(work, row), p.key_of(work, work.steps - 1));
+    const int end = min(p.first_hidden(work, row), p.key_of(work, 0) + Config::kBlockN);
 #pragma unroll 1
     for (int key = first; key < end; ++key) {
       const Real term = Mask<Config>::term_of(p, work, row, key);
@@ -46,7 +46,9 @@ struct CarefulRow {
 #pragma unroll
         for (Real& value : values) value *= is_kept ? p.dropout.boost() : 0;
       }
-      add(Mask<Config>::score_of(p, sum_across<kWarpSize>(product)) + term, values);
+      const Position at = p.position_of(work, row, key);
+      const Real score = Mask<Config>::score_of(p, sum_across<kWarpSize>(product), at);
+      if (!Config::kHasScore || score != minus_infinity()) add(score + term, values);
     }
   }
 

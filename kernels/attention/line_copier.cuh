@@ -88,7 +88,7 @@ struct KeyStep {
   Place<typename Config::PageIndex> places[kLookups];
 
   TC_DEVICE KeyStep(const Problem<Config>& p, const Work& work, int step)
-      : first(work.top - (step + 1) * Config::kBlockN) {
+      : first(p.key_of(work, step)) {
     if constexpr (kPaged) {
 #pragma unroll
       for (int i = 0; i < kLookups; ++i) {

@@ -1,9 +1,9 @@
-// Turns products into scores: scales, caps and masks them.
+// Turns products into scores: scales and caps them, gives them to a tc.Score, and masks them.
 //
 // Causality, windows and the end of the keys all give a row one range of keys, which becomes a bit
-// for each of the thread's columns. A boolean mask arrives as such bits, from mask_bits.cuh. Hidden
-// scores are replaced, not added to, so a NaN among them does no harm. A step that is wholly inside
-// every row's range skips all this.
+// for each of the thread's columns. A boolean mask arrives as such bits, from mask_bits.cuh, and a
+// tc.Mask is evaluated into them. Hidden scores are replaced, not added to, so a NaN among them
+// does no harm. A step that is wholly inside every row's range, and wholly shown, skips all this.
 #pragma once
 
 #include "attention/problem.cuh"
@@ -33,13 +33,35 @@ TC_DEVICE u32 bits_below(int limit) {
   return count < 32 ? (1u << count) - 1 : ~0u;
 }
 
+// The same for those that a tc.Mask shows. `at` gives a column's Position.
+template <int kColumns, class Rule, class At>
+TC_DEVICE u32 bits_shown(const Rule& rule, At at) {
+  u32 bits = 0;
+#pragma unroll
+  for (int c = 0; c < kColumns; ++c) {
+    if (rule.shows(at(own_column(c)))) bits |= 1u << c;
+  }
+  return bits;
+}
+
+// A product, scaled and capped.
+template <class Config, class AnyProblem, class Real>
+TC_DEVICE Real capped(const AnyProblem& p, Real product) {
+  if constexpr (!Config::kCaps) {
+    return product * p.scale;
+  } else {
+    return p.softcap * tanh_for<typename Config::Element>(product * (p.scale / p.softcap));
+  }
+}
+
 template <class Config>
 struct Mask {
   using Real = typename Problem<Config>::Real;
   using Scores = Fragments<Real, Config::kSlabs, Config::kBlockN>;
   static constexpr int kRows = Scores::kRows, kColumns = Scores::kColumns;
   static constexpr bool kHasBits = Config::kMask == MaskKind::kBits;
-  static_assert(!kHasBits || kColumns <= 32);
+  static constexpr bool kHasRule = Config::kMask == MaskKind::kRule;
+  static_assert(!Config::kListsSteps || kColumns <= 32);
 
   const Problem<Config>& p;
   const Work& work;
@@ -49,18 +71,17 @@ struct Mask {
   u32 bits[kRows];
   Draws draws[kRows];
   Real key_scale;
+  Walk<Config> walk;
 
   // What is left for the softmax, which folds a plain scale into its FMA.
   static TC_DEVICE Real remaining_scale(const Problem<Config>& p) {
     return Config::kScalesFirst ? Real(1) : p.scale;
   }
 
-  static TC_DEVICE Real score_of(const Problem<Config>& p, Real product) {
-    if constexpr (!Config::kCaps) {
-      return product * p.scale;
-    } else {
-      return p.softcap * tanh_for<typename Config::Element>(product * (p.scale / p.softcap));
-    }
+  static TC_DEVICE Real score_of(const Problem<Config>& p, Real product, Position at) {
+    const Real score = capped<Config>(p, product);
+    if constexpr (Config::kHasScore) return p.score.value(score, at);
+    return score;
   }
 
   // What the mask adds to one score: -inf if it hides the key.
@@ -71,6 +92,8 @@ struct Mask {
       const u32 column = key % Config::kBlockN;
       const u32 word = p.row_of(p.mask, work, row)[key / Config::kBlockN * 4 + owner_of(column)];
       return word >> own_index(column) & 1 ? 0 : minus_infinity();
+    } else if constexpr (kHasRule) {
+      return p.rule.shows(p.position_of(work, row, key)) ? 0 : minus_infinity();
     } else {
       return 0;
     }
@@ -81,7 +104,7 @@ struct Mask {
     clear_low = p.first_visible(work, first_row + 8 * kRows - 1);
     clear_high = p.first_hidden(work, first_row) - Config::kBlockN;
     if constexpr (Problem<Config>::kIsFp8) key_scale = p.key_scale.of(p.key_head(work));
-    if constexpr (Config::kMask != MaskKind::kNone) {
+    if constexpr (Config::kMask != MaskKind::kNone && !kHasRule) {
 #pragma unroll
       for (int r = 0; r < kRows; ++r) lines[r] = p.row_of(p.mask, work, first_row + own_row(r));
     }
@@ -94,12 +117,23 @@ struct Mask {
     }
   }
 
-  // Called before the product for the keys from `key`, which hides the load.
+  TC_DEVICE int first_key() { return walk.first(p, work); }
+  TC_DEVICE int next_key(int key) { return walk.after(p, key); }
+
+  // Called before the product for the keys from `key`. That hides the load of the bits, and a rule
+  // has the scores' registers to itself.
   TC_DEVICE void fetch(int key) {
-    if constexpr (kHasBits) {
-      const u32 word = u32(max(key, 0)) / Config::kBlockN * 4 + quad_lane();
 #pragma unroll
-      for (int r = 0; r < kRows; ++r) bits[r] = lines[r][word];
+    for (int r = 0; r < kRows; ++r) bits[r] = ~0u;
+    if (!walk.is_partial()) return;
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      if constexpr (kHasBits) {
+        bits[r] = lines[r][u32(key) / Config::kBlockN * 4 + quad_lane()];
+      } else if constexpr (kHasRule) {
+        bits[r] =
+            bits_shown<kColumns>(p.rule, [&](int column) { return position(r, key + column); });
+      }
     }
   }
 
@@ -108,17 +142,22 @@ struct Mask {
       scores.each([&](Real& score, int) { score *= key_scale; });
     }
     if constexpr (Config::kScalesFirst) {
-      scores.each([&](Real& score, int) { score = score_of(p, score); });
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        scores.each_of_row(r, [&](Real& score, int c) {
+          score = score_of(p, score, position(r, key + own_column(c)));
+        });
+      }
     }
 
     const bool is_clear = key >= clear_low && key <= clear_high;
     if constexpr (Config::kMask == MaskKind::kAdditive) add_mask(scores, key, is_clear);
-    if (is_clear && !kHasBits) return;
+    if (is_clear && !walk.is_partial()) return;
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
 #pragma unroll
       for (int first = 0; first < kColumns; first += 32) {
-        u32 visible = kHasBits ? bits[r] : ~0u;
+        u32 visible = Config::kListsSteps ? bits[r] : ~0u;
         if (!is_clear) visible &= range_bits(first_row + own_row(r), key + 4 * first);
 #pragma unroll
         for (int c = first; c < lesser(first + 32, kColumns); ++c) {
@@ -141,6 +180,10 @@ struct Mask {
   }
 
  private:
+  TC_DEVICE Position position(int r, int key) const {
+    return p.position_of(work, first_row + own_row(r), key);
+  }
+
   TC_DEVICE u32 range_bits(int row, int key) const {
     return bits_below(p.first_hidden(work, row) - key) &
            ~bits_below(p.first_visible(work, row) - key);

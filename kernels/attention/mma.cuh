@@ -81,7 +81,8 @@ struct Mma {
     // The shuffle tells the compiler that a warp's lanes agree, and so do not diverge.
     const u32 warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
     Work work;
-    if constexpr (Config::kForm != Form::kDense) ptx::await_earlier_kernels();
+    constexpr bool kLocatesEarly = Config::kForm == Form::kDense && !Config::kListsSteps;
+    if constexpr (!kLocatesEarly) ptx::await_earlier_kernels();
     if constexpr (Config::kShares) {
       for (Share<Config> share(p); share.next(work);) {
         attend(p, work, shared, warp);
@@ -89,7 +90,7 @@ struct Mma {
       }
     } else {
       if (!p.locate(blockIdx.x, work)) return;
-      if constexpr (Config::kForm == Form::kDense) ptx::await_earlier_kernels();
+      if constexpr (kLocatesEarly) ptx::await_earlier_kernels();
       attend(p, work, shared, warp);
     }
   }
@@ -139,7 +140,8 @@ struct Mma {
 
     int stage = 0, last_stage = kStages - 1;
 #pragma unroll 1
-    for (int step = 0, key = work.top - kN; step < work.steps; ++step, key -= kN) {
+    for (int step = 0, key = mask.first_key(); step < work.steps;
+         ++step, key = mask.next_key(key)) {
       const auto value_copier = copy_values(step + kStages - 1, last_stage);
       mask.fetch(key);
       Scores scores = {};

@@ -6,12 +6,13 @@
 
 #include "attention/dropout.cuh"
 #include "attention/sinks.cuh"
+#include "attention/step_lists.cuh"
 #include "core/types.cuh"
 
 namespace tc::attention {
 
 enum class Form { kDense, kVarlen, kPaged };
-enum class MaskKind { kNone, kBits, kAdditive };
+enum class MaskKind { kNone, kBits, kAdditive, kRule };  // the last is a tc.Mask
 
 // A parameter is an 8-byte word. This reads its low half.
 template <class T>
@@ -84,6 +85,24 @@ struct Pages {
   TC_DEVICE bool has(Index page) const { return page >= 0 && page < count; }
 };
 
+// Which score an expression is asked about.
+struct Position {
+  int batch, head, query, key;
+};
+
+// Stands for a tc.Score or a tc.Mask that the call does not have.
+struct NoExpression {
+  i64 unused;
+};
+
+// A line of one side sees those of the other from `shift - before` to `shift + after` past itself.
+struct Band {
+  int shift, before, after, count;
+
+  TC_DEVICE int first_visible(int line) const { return max(line + shift - before, 0); }
+  TC_DEVICE int first_hidden(int line) const { return min(line + shift + after + 1, count); }
+};
+
 // One sequence.
 struct Extent {
   int batch, key_batch;  // the latter is its row of a page table, if there is one
@@ -102,7 +121,8 @@ struct Work {
   int shift;       // query i is on the diagonal at key i + shift
   int begin, end;  // no row sees a key outside these
   int split;       // with kShares, the line that the first row's part goes to
-  // Keys are walked backwards from `top`, kBlockN at a time.
+  // Keys are walked backwards from `top`, kBlockN at a time. With kListsSteps, `top` is the place
+  // in the lists of the first step instead.
   int top, steps;
 };
 
@@ -177,6 +197,9 @@ struct Problem {
   Sharing sharing;
   CacheScale key_scale, value_scale;
   Sinks<typename Config::Sink> sinks;  // with kHasSinks; splits leave them to the merge
+  StepLists lists;
+  typename Config::Score score;
+  typename Config::Rule rule;
 
   TC_DEVICE u32 packed() const { return Config::kPacksHeads ? int(group) : 1; }
   TC_DEVICE int key_head(const Work& work) const {
@@ -205,6 +228,16 @@ struct Problem {
     }
   }
 
+  TC_DEVICE Position position_of(const Work& work, int row, int key) const {
+    return {work.batch, int(head_of(work, row)), query_of(row), key};
+  }
+
+  // The first key of a step. Past the last step, it means nothing.
+  TC_DEVICE int key_of(const Work& work, int step) const {
+    if constexpr (Config::kListsSteps) return lists.at(work.top + min(step, work.steps)).first();
+    return work.top - (step + 1) * Config::kBlockN;
+  }
+
   TC_DEVICE Draws draws_of(const Work& work, int row) const {
     const u32 head = head_of(work, row);
     return dropout.draws(dropout.read_seed(), work.batch, head);
@@ -218,7 +251,7 @@ struct Problem {
     return min(query_of(row) + work.shift + right + 1, work.end);
   }
   TC_DEVICE bool hides_keys() const {
-    return Config::kMask != MaskKind::kNone ||
+    return Config::kMask != MaskKind::kNone || Config::kHasScore ||
            lesser<int>(left, right) < greater<int>(queries, keys);
   }
 
@@ -273,6 +306,10 @@ struct Problem {
     // sequences end their steps at the last key, and overhang at negative positions instead.
     work.top = Config::kForm == Form::kVarlen ? work.end : ceil_div<u32>(work.end, kN) * kN;
     work.steps = work.begin < work.end ? ceil_div<u32>(work.top - work.begin, kN) : 0;
+    if constexpr (Config::kListsSteps) {
+      work.top = lists.find(work.batch, work.head, tile);
+      work.steps = lists.length(work.top);
+    }
   }
 
   // False for a tile that has no rows, which only packed sequences have.
@@ -302,7 +339,8 @@ struct Problem {
     if constexpr (Config::kSplitsKeys) {
       const int share = u32(work.steps) / u32(schedule.splits);
       const int longer = work.steps - share * schedule.splits;
-      work.top -= (work.split * share + min(work.split, longer)) * u32(Config::kBlockN);
+      const u32 stride = Config::kListsSteps ? -1 : Config::kBlockN;
+      work.top -= (work.split * share + min(work.split, longer)) * stride;
       work.steps = share + (work.split < longer);
     }
     return true;
@@ -313,6 +351,29 @@ struct Problem {
   TC_DEVICE int first_slot(int sequence) const {
     return query_starts.clamped(sequence, 0, queries) * packed() / Config::kBlockM + sequence;
   }
+};
+
+// Gives the first key of each of a tile's steps in turn.
+template <class Config>
+struct Walk {
+  int place;
+  ListEntry entry, ahead;  // the latter is loaded a step early
+
+  TC_DEVICE int first(const Problem<Config>& p, const Work& work) {
+    if constexpr (!Config::kListsSteps) return work.top - Config::kBlockN;
+    ahead = p.lists.at(place = work.top);
+    return after(p, 0);
+  }
+
+  TC_DEVICE int after(const Problem<Config>& p, int key) {
+    if constexpr (!Config::kListsSteps) return key - Config::kBlockN;
+    entry = ahead;
+    ahead = p.lists.at(++place);
+    return entry.first();
+  }
+
+  // Whether the mask hides some of the latest step.
+  TC_DEVICE bool is_partial() const { return Config::kListsSteps && entry.is_partial(); }
 };
 
 }  // namespace tc::attention

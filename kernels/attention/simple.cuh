@@ -95,7 +95,8 @@ struct Simple {
     for (int column = 0; column < Config::kValueSize; column += kWidth) {
       OnlineSoftmax<Config> softmax(mask.remaining_scale(p));
       Sums sums = {};
-      for (int step = 0, key = work.top - kN; step < work.steps; ++step, key -= kN) {
+      for (int step = 0, key = mask.first_key(); step < work.steps;
+           ++step, key = mask.next_key(key)) {
         load(shared.keys, p.k.column_stride, 0, Config::kSize,
              [&](int line) { return p.line_of(p.k, work, key + line); });
         load(shared.values, p.v.column_stride, column, Config::kValueSize,

@@ -100,11 +100,12 @@ struct Wgmma {
         value_row = key;
       };
 
+      Walk<Config> walk;
       if constexpr (kPaged) {
         shared.work_ring.acquire(work_position, 0);
         work_position.advance();
       } else {
-        load_step(work.top - kN);
+        load_step(walk.first(p, work));
         value_plane = maps.v_planes.of(work.key_batch, key_head);
       }
 #pragma unroll 1
@@ -114,7 +115,7 @@ struct Wgmma {
       }
       query_position.advance();
 #pragma unroll 1
-      for (int step = 1; step < work.steps && !kPaged; ++step) load_step(value_row - kN);
+      for (int step = 1; step < work.steps && !kPaged; ++step) load_step(walk.after(p, value_row));
     }
     // Consumers look one step and one tile ahead, so empty ones follow the last.
     if constexpr (!kPaged) shared.key_ring.acquire(key_position, 0);
@@ -271,7 +272,7 @@ struct Wgmma {
       for (; steps != 0; steps = await_tile(++tile)) {
         const Work& work = shared.works[tile % kWorkSlots];
         Mask<Config> mask(p, work, 16 * warp);
-        int key = work.top - kN;
+        int key = mask.first_key();
         const Softmax finished = softmax;
         softmax = Softmax(scale);
         if (tile == 0) {
@@ -286,7 +287,7 @@ struct Wgmma {
 
 #pragma unroll 1
         while (--steps != 0) {
-          step<true>(mask, softmax, key -= kN, !Config::kQInRegisters && steps == 1);
+          step<true>(mask, softmax, key = mask.next_key(key), !Config::kQInRegisters && steps == 1);
           softmax.rescale(sums);
           ptx::pin_registers(sums.slabs[0]);
           keep_weights();

@@ -189,3 +189,45 @@ def test_a_model_drops_only_in_training(backend):
     ours, eager = models(backend, "llama", dropout=0.5)
     assert not torch.equal(ours(tokens)[0], ours(tokens)[0])
     assert_all_near(ours.eval()(tokens)[0], eager.eval()(tokens)[0])
+
+
+BENT = "gain[head] * sin(score) + table[head, key - query + 4] * table[0, key]"
+
+
+def bent(q, k, v, gain, table, sinks, **options):
+    score, mask = tc.Score(BENT, gain=gain, table=table), tc.Mask("key % n != 1", n=3)
+    return tc.attention(q, k, v, score=score, mask=mask, sinks=sinks, softcap=3.0, **options)
+
+
+def bent_by_torch(q, k, v, gain, table, sinks, kept=1):
+    key = torch.arange(k.shape[2], device=q.device)
+    bias = table[:, (key - key[:, None] + 4).clamp(0, 8)] * table[0, key.clamp(0, 8)]
+    scores = gain[:, None, None] * torch.sin(3 * torch.tanh(q @ k.mT / 4 / 3)) + bias
+    scores = scores.masked_fill(key % 3 == 1, -torch.inf)
+    scores = torch.cat([scores, sinks[:, None, None].expand(*q.shape[:3], 1)], 3)
+    return (scores.softmax(3)[..., :-1] * kept) @ v
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [(torch.float64, 1e-11), pytest.param(torch.float16, 1e-2, marks=pytest.mark.long)],
+    ids=str,
+)
+def test_a_scores_arrays_get_gradients_through_dropout(backend, dtype, tolerance):
+    inputs = leaves(backend, *SHAPES, (2,), (2, 9), (2,), dtype=dtype)
+    zeros, eye = torch.zeros_like(inputs[0]), torch.eye(20, dtype=dtype, device=inputs[0].device)
+    kept = tc.attention(zeros, zeros, eye.expand(2, 2, 20, 20), dropout=0.25, seed=3) != 0
+    doubles = [x.detach().double().requires_grad_() for x in inputs]
+    want = gradients(lambda *x: bent_by_torch(*x, kept.double() / 0.75), doubles)
+    for _ in range(3):  # a repeated call takes shorter paths
+        assert_all_near(
+            gradients(lambda *x: bent(*x, dropout=0.25, seed=3), inputs), want, tolerance
+        )
+    with pytest.raises(ValueError, match="deterministic"):
+        gradients(lambda *x: bent(*x, deterministic=True), inputs)
+
+
+def test_expressions_compile_into_one_graph(backend):
+    inputs = leaves(backend, *SHAPES, (2,), (2, 9), (2,), dtype=torch.float64)
+    compiled = torch.compile(bent, backend="aot_eager", fullgraph=True)
+    assert_all_near(gradients(compiled, inputs), gradients(bent_by_torch, inputs), 1e-11)

@@ -25,7 +25,7 @@ struct CarefulQuery {
     return sum_across<kWarpSize>(sum);
   }
 
-  // Calls visit(key, weight, the cap's slope).
+  // Calls visit(key, weight, its score's slope).
   template <class Visit>
   TC_DEVICE void each_key(const Note<Real>& note, Visit visit) const {
     const Band band = p.template band<false>(sequence);
@@ -33,9 +33,12 @@ struct CarefulQuery {
     const Source keys = p.template qk<true>(sequence, head / p.group);
 #pragma unroll 1
     for (int key = band.first_visible(query); key < band.first_hidden(query); ++key) {
-      const Real term = p.term(sequence.batch, head, query, key);
+      const Position at = {sequence.batch, head, query, key};
+      const Real term = p.term(at);
       if (term == minus_infinity()) continue;
-      const auto score = Score<Config>::of(p, dot<Config::kSize>(queries, keys, key), term, note);
+      const auto score =
+          Score<Config>::of(p, dot<Config::kSize>(queries, keys, key), term, note, at);
+      if (Config::kHasScore && score.exponent == minus_infinity()) continue;
       visit(key, power_of_two(score.exponent), score.slope);
     }
   }

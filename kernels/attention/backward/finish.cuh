@@ -27,13 +27,13 @@ struct Finish {
     const auto column = [](int c) -> int { return c * kWarpSize + threadIdx.x % kWarpSize; };
 
     Real sums[kColumns] = {};
-    careful.each_key(note, [&](int key, Real weight, Real cap_slope) {
+    careful.each_key(note, [&](int key, Real weight, Real score_slope) {
       Real slope = careful.template dot<Config::kValueSize>(grads, values, key);
       if constexpr (Config::kDrops) {
         const Draws draws = p.dropout.draws(p.dropout.read_seed(), s.batch, slab.head);
         slope = draws.keeps(query, key) ? slope * p.dropout.boost() : 0;
       }
-      slope = weight * cap_slope * (slope - note.delta);
+      slope = weight * score_slope * (slope - note.delta);
 #pragma unroll
       for (int c = 0; c < kColumns; ++c) {
         if (column(c) >= Config::kSize) continue;
@@ -64,7 +64,7 @@ struct Finish {
       write_lines<Config, Config::kSize>(lines, slab.first, column, sums, Real(p.scale));
     }
 
-    const bool hides_keys = Config::kMask != MaskKind::kNone ||
+    const bool hides_keys = Config::kMask != MaskKind::kNone || Config::kHasScore ||
                             lesser<int>(p.left, p.right) < greater<int>(p.queries, p.keys);
     if (__builtin_expect(!__any_sync(kAllLanes, spoiled != 0) || !hides_keys, true)) return;
     __syncwarp();  // other lanes wrote these places first

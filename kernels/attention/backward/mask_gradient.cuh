@@ -4,7 +4,7 @@
 // a fixed order, and nothing larger than the mask is stored. Rows are queries.
 #pragma once
 
-#include "attention/backward/scorer.cuh"
+#include "attention/backward/score_slopes.cuh"
 #include "core/ptx/control.cuh"
 #include "core/ptx/shared.cuh"
 
@@ -47,30 +47,15 @@ TC_DEVICE void mask_gradient(const Problem<Config>& p,
 
   typename Pass::Scores sums = {};
   Work work;
-  const auto add_row_of_tiles = [&] {
-    const Sequence& s = work.sequence;
-    const Band band = p.template band<false>(s);
-    const Scorer<Config, false> scorer(p, work, warp_row);
-    const int key_head = work.head / p.group;
-    for (int key = keys.begin; key < keys.end; key += kColumns) {
-      if (key >= band.first_hidden(work.first + kRows - 1)) break;
-      if (key + kColumns <= band.first_visible(work.first)) continue;
-      const auto part = scorer.fetch({key, key_head}, 0, nullptr);
-      auto scores = Pass::template multiply<Config::kSize>(
-          p.template qk<false>(s, work.head), work.first, p.template qk<true>(s, key_head), key);
-      auto slopes = Pass::template multiply<Config::kValueSize>(
-          p.template vg<false>(s, work.head), work.first, p.template vg<true>(s, key_head), key);
-      scorer.weigh(scores, part);
-      scorer.differentiate(slopes, scores, part);
+  const auto add_step = [&](int, const auto&, const auto& slopes) {
 #pragma unroll
-      for (int i = 0; i < kColumns / 2; ++i) sums.slabs[0][i] += slopes.slabs[0][i];
-    }
+    for (int i = 0; i < kColumns / 2; ++i) sums.slabs[0][i] += slopes.slabs[0][i];
   };
   for (int batch = batches.begin; batch < batches.end; ++batch) {
     work.sequence = p.sequence(batch);
     for (work.head = heads.begin; work.head < heads.end; ++work.head) {
       for (work.first = queries.begin; work.first < queries.end; work.first += kRows) {
-        add_row_of_tiles();
+        each_step_of_slopes<Config, Pass>(p, work, keys.begin, keys.end, add_step);
       }
     }
   }

@@ -78,7 +78,7 @@ struct Prepare {
     for (int r = 0; r < 2; ++r) {
       Note<Real>& note = notes[r];
       note.delta = sum_across<4>(note.delta);
-      if constexpr (Problem<Config>::kAddsMask) {
+      if constexpr (Problem<Config>::kChangesScores) {
         // Padding is where such rows are common, and it seldom has a gradient.
         const bool is_coarse = fabs(note.offset) > kCoarse && note.offset != -minus_infinity();
         correct(p, slab, r, is_coarse && (has_gradient[r] || note.delta != 0), note);

@@ -17,7 +17,7 @@ namespace tc::attention::backward {
 // What prepare.cuh has found out about a query.
 template <class Real>
 struct Note {
-  Real offset;  // its log-sum-exp; times log2(e), unless scores are capped or added to
+  Real offset;  // its log-sum-exp; times log2(e), unless scores are capped or changed
   Real delta;
   Real correction;  // log2 of what its weights would sum to without this
 };
@@ -55,26 +55,20 @@ struct Lines {
   TC_DEVICE T* at(int index) const { return array.row(batch, head, index); }
 };
 
-// A line of one side sees those of the other from `shift - before` to `shift + after` past itself.
-struct Band {
-  int shift, before, after, count;
-
-  TC_DEVICE int first_visible(int line) const { return max(line + shift - before, 0); }
-  TC_DEVICE int first_hidden(int line) const { return min(line + shift + after + 1, count); }
-};
-
 struct Work {
   Sequence sequence;
   int head;                     // of the sums. A key head has one for each split of its query heads
   int own_head, streamed_head;  // the latter is the first of `members`
   int first;                    // the first owned line
-  int top, steps;
+  int top, steps;               // with kListsSteps, `top` is the place of its list
 };
 
 // Lines are streamed backwards from `top`, and the heads that share keys take turns. So all blocks
 // of a head start at the same place, and find each other's lines in the L2 cache.
 struct Step {
   int first, head;
+  int place = 0;           // in the lists
+  bool is_partial = true;  // a boolean mask or a tc.Mask may hide some of it
 };
 
 template <class Config>
@@ -83,7 +77,8 @@ struct Problem {
   using Real = Accumulator<Element>;
   static constexpr bool kIsPacked = Config::kForm == Form::kVarlen;
   static constexpr bool kAddsMask = Config::kMask == MaskKind::kAdditive;
-  using Notes = NotePair<Real, kAddsMask>;
+  static constexpr bool kChangesScores = kAddsMask || Config::kHasScore;
+  using Notes = NotePair<Real, kChangesScores>;
 
   Array<const Element> q, k, v, out, grad;
   Array<const Real> lse, lse_grad;  // the latter may be null
@@ -104,6 +99,9 @@ struct Problem {
   Schedule schedule;
   Int pass;  // which of the tickets it draws from; for prepare.cuh, how many there are
   Sinks<typename Config::Sink> sinks;
+  StepLists lists;
+  typename Config::Score score;
+  typename Config::Rule rule;
 
   // TMA fills with zeros only outside its map, and the next packed sequence is inside. So their
   // tiles end at the last line, and overhang at negative positions instead.
@@ -181,9 +179,10 @@ struct Problem {
   }
 
   // What the mask adds to one score: -inf if it hides the key.
-  TC_DEVICE Real term(int batch, int head, int query, int key) const {
+  TC_DEVICE Real term(Position at) const {
     if constexpr (Config::kMask == MaskKind::kNone) return 0;
-    const auto value = mask.row(batch, head, query)[key * mask.column_stride];
+    if constexpr (Config::kMask == MaskKind::kRule) return rule.shows(at) ? 0 : minus_infinity();
+    const auto value = mask.row(at.batch, at.head, at.query)[at.key * mask.column_stride];
     if constexpr (kAddsMask) {
       return convert<Real>(value);
     } else {
@@ -212,15 +211,27 @@ struct Problem {
     work.top = top_of(seen.count, kStep);
     work.top -= u32(work.top - end) / kStep * kStep;
     work.steps = begin < end ? ceil_div<u32>(work.top - begin, kStep) : 0;
+    if constexpr (Config::kListsSteps) {
+      work.top = lists.find(work.sequence.batch, work.head, slot);
+      work.steps = lists.length(work.top);
+    }
     if constexpr (kOwnsKeys) work.steps *= members;
     return true;
   }
 
-  static TC_DEVICE Step first_step(const Work& work) {
+  TC_DEVICE Step listed_step(int place, int head) const {
+    const ListEntry entry = lists.at(place);
+    return {entry.first(), head, place, entry.is_partial()};
+  }
+  TC_DEVICE Step first_step(const Work& work) const {
+    if constexpr (Config::kListsSteps) return listed_step(work.top, work.streamed_head);
     return {work.top - Config::kStep, work.streamed_head};
   }
   TC_DEVICE Step after(Step step, int first_head) const {
     const bool stays = Config::kOwnsKeys && step.head + 1 < first_head + members;
+    if constexpr (Config::kListsSteps) {
+      return listed_step(step.place + !stays, stays ? step.head + 1 : first_head);
+    }
     return stays ? Step{step.first, step.head + 1} : Step{step.first - Config::kStep, first_head};
   }
 };

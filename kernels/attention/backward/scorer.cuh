@@ -14,15 +14,15 @@ namespace tc::attention::backward {
 template <class Config>
 struct Score {
   using Real = typename Problem<Config>::Real;
-  static constexpr bool kAddsMask = Problem<Config>::kAddsMask;
+  static constexpr bool kChangesScores = Problem<Config>::kChangesScores;
   // Otherwise the scale folds into the FMA.
-  static constexpr bool kScalesFirst = Config::kCaps || kAddsMask;
+  static constexpr bool kScalesFirst = Config::kCaps || kChangesScores;
 
   Real exponent;  // log2 of its weight
-  Real slope;     // of the cap
+  Real slope;     // of the cap and the tc.Score
 
   static TC_DEVICE Score of(const Problem<Config>& p, Real product, Real term,
-                            const Note<Real>& note) {
+                            const Note<Real>& note, Position at) {
     if constexpr (!kScalesFirst) return {fma(product, p.scale * Real(kLog2E), -note.offset), 1};
     Real score = product * p.scale, slope = 1;
     if constexpr (Config::kCaps) {
@@ -30,20 +30,25 @@ struct Score {
       score = p.softcap * share;
       slope = 1 - share * share;
     }
-    if constexpr (!kAddsMask) return {(score - note.offset) * Real(kLog2E), slope};
-    const Real exponent = fma(score + term - note.offset, Real(kLog2E), -note.correction);
+    if constexpr (Config::kScoreHasSlope) slope *= p.score.slope(score, at);
+    if constexpr (Config::kHasScore) score = p.score.value(score, at);
+    if constexpr (!kChangesScores) return {(score - note.offset) * Real(kLog2E), slope};
+    if constexpr (Problem<Config>::kAddsMask) score += term;
+    const Real exponent = fma(score - note.offset, Real(kLog2E), -note.correction);
     return {term == minus_infinity() ? term : exponent, slope};
   }
 };
 
-// Without kThroughCap, dS is the gradient of the capped scores, which is the mask's too.
-template <class Config, bool kThroughCap = true>
+// Without kToProducts, dS is the gradient of the final scores, which is the mask's too.
+template <class Config, bool kToProducts = true>
 struct Scorer {
   using Real = typename Problem<Config>::Real;
   using Notes = typename Problem<Config>::Notes;
   using Scores = Fragments<Real, 1, Config::kPart>;
   static constexpr int kColumns = Scores::kColumns;
   static constexpr bool kOwnsKeys = Config::kOwnsKeys, kHasBits = Config::kMask == MaskKind::kBits;
+  static constexpr bool kHasRule = Config::kMask == MaskKind::kRule;
+  static constexpr bool kHasSignedSlope = Config::kScoreHasSlope && kToProducts;
   static_assert(kColumns <= 32);
 
   // kPart streamed lines.
@@ -51,6 +56,7 @@ struct Scorer {
     int first, query_head;
     const Notes* notes;  // theirs, if they are queries
     bool is_clear;       // every row's range holds them all
+    bool is_partial;     // `bits` hide some
     u32 bits[2];
   };
 
@@ -78,10 +84,20 @@ struct Scorer {
   // Called before the products, which hide the load of the bits.
   TC_DEVICE Part fetch(Step step, int offset, const Notes* step_notes) const {
     const int first = step.first + offset;
-    Part part = {first, kOwnsKeys ? step.head : work.head,
+    Part part = {first,
+                 kOwnsKeys ? step.head : work.head,
                  kOwnsKeys ? step_notes + offset / 2 : nullptr,
-                 first >= clear_low && first <= clear_high};
-    if constexpr (kHasBits) {
+                 first >= clear_low && first <= clear_high,
+                 (kHasBits || kHasRule) && step.is_partial,
+                 {~0u, ~0u}};
+    if (!part.is_partial) return part;
+    if constexpr (kHasRule) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        part.bits[r] =
+            bits_shown<kColumns>(p.rule, [&](int column) { return position(part, r, column); });
+      }
+    } else if constexpr (kHasBits) {
       const int count = kOwnsKeys ? p.queries : p.keys;
       const i64 word = u32(min(first, count - 1)) / Config::kPart * 4 * p.mask_bits.column_stride;
 #pragma unroll
@@ -94,26 +110,31 @@ struct Scorer {
   }
 
   // Returns the weights that dropout has left. `scores` become what `differentiate` multiplies by:
-  // each weight times the cap's slope, and negated if it was dropped.
+  // each weight times its slope, and negated if it was dropped, unless the slope has a sign.
   TC_DEVICE Scores weigh(Scores& scores, const Part& part) const {
     Scores weights;
     each([&](int r, int c) {
-      const auto score = Score<Config>::of(p, scores(r, c), term(part, r, c), note(part, r, c));
+      const auto score = Score<Config>::of(p, scores(r, c), term(part, r, c), note(part, r, c),
+                                           position(part, r, own_column(c)));
       weights(r, c) = score.exponent;
       scores(r, c) = score.slope;
     });
-    if (kHasBits || !part.is_clear) hide(weights, part);
+    if (part.is_partial || !part.is_clear) hide(weights, part);
     Draws draws;
     if constexpr (Config::kDrops)
       draws = p.dropout.draws(seed, work.sequence.batch, part.query_head);
     each([&](int r, int c) {
       Real &weight = weights(r, c), &factor = scores(r, c);
       weight = power_of_two(weight);
-      factor = Config::kCaps && kThroughCap && weight != 0 ? weight * fabs(factor) : weight;
+      if constexpr (kHasSignedSlope) {
+        factor = weight != 0 ? weight * factor : 0;
+      } else {
+        factor = Config::kCaps && kToProducts && weight != 0 ? weight * fabs(factor) : weight;
+      }
       if constexpr (Config::kDrops) {
-        const int row = first_row + own_row(r), column = part.first + own_column(c);
-        const bool is_kept = kOwnsKeys ? draws.keeps(column, row) : draws.keeps(row, column);
-        factor = is_kept ? factor : -factor;
+        const Position at = position(part, r, own_column(c));
+        const bool is_kept = draws.keeps(at.query, at.key);
+        factor = is_kept || kHasSignedSlope ? factor : -factor;
         weight = is_kept ? weight : 0;
       }
     });
@@ -124,14 +145,20 @@ struct Scorer {
   TC_DEVICE void differentiate(Scores& slopes, Scores& factors, const Part& part) const {
     each([&](int r, int c) {
       Real& slope = slopes(r, c);
-      if constexpr (Config::kDrops) slope = factors(r, c) > 0 ? slope * boost : 0;
+      if constexpr (Config::kDrops && kHasSignedSlope) {
+        const Position at = position(part, r, own_column(c));
+        const Draws draws = p.dropout.draws(seed, at.batch, at.head);
+        slope = draws.keeps(at.query, at.key) ? slope * boost : 0;
+      } else if constexpr (Config::kDrops) {
+        slope = factors(r, c) > 0 ? slope * boost : 0;
+      }
       slope -= note(part, r, c).delta;
     });
-    if (Config::kMask != MaskKind::kNone || !part.is_clear) {
+    if (Problem<Config>::kChangesScores || part.is_partial || !part.is_clear) {
       each([&](int r, int c) { slopes(r, c) = factors(r, c) == 0 ? 0 : slopes(r, c); });
     }
     each([&](int r, int c) {
-      slopes(r, c) *= Config::kDrops ? fabs(factors(r, c)) : factors(r, c);
+      slopes(r, c) *= Config::kDrops && !kHasSignedSlope ? fabs(factors(r, c)) : factors(r, c);
     });
   }
 
@@ -151,6 +178,11 @@ struct Scorer {
     return max(min(first_row + own_row(r), own_count() - 1), 0);
   }
 
+  TC_DEVICE Position position(const Part& part, int r, int column) const {
+    const int own = first_row + own_row(r), other = part.first + column;
+    return {work.sequence.batch, part.query_head, kOwnsKeys ? other : own, kOwnsKeys ? own : other};
+  }
+
   TC_DEVICE Note<Real> note(const Part& part, int r, int c) const {
     if constexpr (kOwnsKeys) return part.notes[c / 2 * 4 + quad_lane()].get(c % 2);
     return row_notes[r];
@@ -160,13 +192,13 @@ struct Scorer {
     if constexpr (!Problem<Config>::kAddsMask) return 0;
     const int batch = work.sequence.batch, row = nearest_row(r);
     const int column = min(part.first + own_column(c), (kOwnsKeys ? p.queries : p.keys) - 1);
-    return p.term(batch, part.query_head, kOwnsKeys ? column : row, kOwnsKeys ? row : column);
+    return p.term({batch, part.query_head, kOwnsKeys ? column : row, kOwnsKeys ? row : column});
   }
 
   TC_DEVICE void hide(Scores& exponents, const Part& part) const {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      u32 visible = kHasBits ? part.bits[r] : ~0u;
+      u32 visible = part.bits[r];
       if (!part.is_clear) {
         const Band band = p.template band<kOwnsKeys>(work.sequence);
         const int row = first_row + own_row(r);

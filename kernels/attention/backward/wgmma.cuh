@@ -307,6 +307,9 @@ struct Wgmma {
         if (steps < 0) break;
         const int first_head = __shfl_sync(kAllLanes, work.streamed_head, 0);
         Step step = {__shfl_sync(kAllLanes, p.first_step(work).first, 0), first_head};
+        if constexpr (Config::kListsSteps) {
+          step = p.listed_step(__shfl_sync(kAllLanes, work.top, 0), first_head);
+        }
         if constexpr (Config::kOwnInRegisters) {
           read_own(own_qk, shared.own[own_position.stage].qk);
           if constexpr (kSumsQk) read_own(own_vg, shared.own[own_position.stage].vg);

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from ._functions import CONSTANTS, FUNCTIONS, OPERATORS, Kind
+from ._functions import CONSTANTS, ELEMENT, FUNCTIONS, OPERATORS, Kind
 from ._parse import Call, Expression, Node, identifiers
 
 SEED = "result.grad"  # what derivatives call the result's gradient; no operand has such a name
@@ -97,22 +97,41 @@ def derivatives(
     is_complex: some operand is complex.
     """
     named = (x for x in identifiers(text) if x not in CONSTANTS or x in wanted or x in given)
-    tree = Expression(text, tuple(named)).tree
-    nodes = list(_bottom_up(tree, set()))
-    is_complex = is_complex or any(map(_makes_complex, nodes))
-    rules = _COMPLEX_RULES if is_complex else _RULES
+    return gradients_in(Expression(text, tuple(named)).tree, wanted, is_complex)
+
+
+def gradients_in(tree: Node, wanted: Collection[str], is_complex: bool = False) -> dict[str, Node]:
+    """`derivatives`, for an expression that has been parsed."""
+    is_complex = is_complex or any(map(_makes_complex, _bottom_up(tree, set())))
 
     def conjugated(node: Node) -> Node:
         return Call(FUNCTIONS["conj"], (node,)) if is_complex else node
 
-    terms: dict[Node, list[Node]] = {tree: [conjugated(SEED)]}
-    for node in reversed(nodes):
+    terms = _terms(tree, conjugated(SEED), _COMPLEX_RULES if is_complex else _RULES)
+    return {name: conjugated(_sum(terms[name])) if name in terms else 0.0 for name in wanted}
+
+
+def element_gradients(tree: Node, wanted: Collection[str]) -> list[tuple[Call, Node]]:
+    """Each indexing of a `wanted` array that a real result depends on, with its gradient."""
+    return [
+        (node, _sum(terms))
+        for node, terms in _terms(tree, SEED, _RULES).items()
+        if isinstance(node, Call) and node.function == ELEMENT and node.arguments[0] in wanted
+    ]
+
+
+def _terms(
+    tree: Node, seed: Node, rules: Mapping[str, Sequence[str | None]]
+) -> dict[Node, list[Node]]:
+    """What each node's gradient is the sum of."""
+    terms: dict[Node, list[Node]] = {tree: [seed]}
+    for node in reversed(list(_bottom_up(tree, set()))):
         if isinstance(node, Call) and node in terms:
             known = {"g": _sum(terms[node]), "y": node, **dict(zip("abc", node.arguments))}
             for argument, rule in zip(node.arguments, _rules_for(node, rules)):
                 if rule is not None:
                     terms.setdefault(argument, []).append(_bound(_tree_of(rule), known))
-    return {name: conjugated(_sum(terms[name])) if name in terms else 0.0 for name in wanted}
+    return terms
 
 
 @functools.lru_cache(maxsize=1024)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ...runtime._dtypes import DType
 from ...runtime._operand import Operand
-from ._functions import FUNCTIONS, OPERATORS, Kind
+from ._functions import ELEMENT, FUNCTIONS, OPERATORS, PLACE, Kind
 from ._operands import IMAGINARY
 from ._parse import Call, Expression, Node
 
@@ -79,6 +79,8 @@ class Emitter:
 
     def _call(self, node: Call, arguments: list[Value]) -> Value:
         function = node.function
+        if function in (ELEMENT, PLACE):
+            return self._indexed(node, *arguments)
         if node.error_unless_bool and any(value.kind != Kind.BOOL for value in arguments):
             raise ValueError(node.error_unless_bool)
         name, least, prefix = function.cpp, function.least, []
@@ -101,6 +103,13 @@ class Emitter:
         codes = prefix + [self.cast(value, kind) for value in arguments]
         self.steps.append(f"fn::{name}({', '.join(codes)})")
         return Value(f"t{len(self.steps) - 1}", function.result_kind(kind))
+
+    def _indexed(self, node: Call, array: Value, *indices: Value) -> Value:
+        if any(index.kind > Kind.INT for index in indices):
+            raise TypeError(node.error_if_real)
+        codes = [array.code, *(self.cast(index, Kind.INT) for index in indices)]
+        self.steps.append(f"fn::{node.function.cpp}({', '.join(codes)})")
+        return Value(f"t{len(self.steps) - 1}", node.function.result_kind(array.kind))
 
     def cast(self, value: Value, kind: Kind) -> str:
         if kind == Kind.INT:

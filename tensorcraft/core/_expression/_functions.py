@@ -73,6 +73,9 @@ FUNCTIONS = {
     "where": Function("where", 3, Kind.BOOL),
 }
 
+# Of an array's name and its indices. They are defined in kernels/attention/expression.cuh.
+ELEMENT, PLACE = Function("element", 1), Function("place", 1, gives=Kind.INT)
+
 # By the name of the operator's class in Python's ast module.
 OPERATORS = {
     "Add": Function("add", 2, Kind.INT),

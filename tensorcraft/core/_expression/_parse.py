@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ._functions import CONSTANTS, FUNCTIONS, OPERATORS, REDUCTIONS, Function
+from ._functions import CONSTANTS, ELEMENT, FUNCTIONS, OPERATORS, REDUCTIONS, Function
 
 MAX_LENGTH = 4096
 MAX_DEPTH = 100
@@ -22,6 +22,7 @@ class Call:
     # `&`, `|` and `~` are logical here. On numbers they would not mean what they do in Python.
     error_unless_bool: str = ""
     error_if_complex: str = ""
+    error_if_real: str = ""  # of an index
 
 
 Node = Call | str | bool | int | float | complex  # a string is an operand's name
@@ -76,6 +77,25 @@ def parse_reducing(text: str, arrays: tuple[str, ...], numbers: tuple[str, ...])
     parsed = _ReducingParser(text, arrays, numbers).parse_results()
     _require_used(text, arrays + numbers, {name for x in parsed.results for name in x.names})
     return parsed
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_indexing(
+    text: str,
+    arrays: tuple[tuple[str, int], ...],
+    numbers: tuple[str, ...],
+    optional: tuple[str, ...],
+) -> tuple[Node, frozenset[str]]:
+    """For an expression that indexes its arrays, each given with its number of axes.
+
+    Returns its tree, and the names that it uses.
+    """
+    parser = _IndexingParser(text, dict(arrays), numbers + optional)
+    tree = parser.parse()
+    if parser.error_unless_complex:
+        raise ValueError(parser.error_unless_complex)
+    _require_used(text, (*dict(arrays), *numbers), parser.used)
+    return tree, frozenset(parser.used)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -220,6 +240,35 @@ class _Parser:
 
     def _pointing(self, problem: str, column: int, width: int = 1) -> str:
         return f"{problem}\n  {self._text}\n  {' ' * column}{'^' * width}"
+
+
+class _IndexingParser(_Parser):
+    def __init__(self, text: str, axes: dict[str, int], others: tuple[str, ...]) -> None:
+        super().__init__(text, (*axes, *others))
+        self._axes = axes
+
+    def _node(self, node: ast.expr, depth: int) -> Node:
+        match node:
+            case ast.Name(id=name) if name in self._axes:
+                return self._element(node, name, [], depth)
+            case ast.Subscript(value=ast.Name(id=name), slice=index) if name in self._axes:
+                indices = index.elts if isinstance(index, ast.Tuple) else [index]
+                return self._element(node, name, indices, depth)
+            case ast.Subscript():
+                super()._node(node.value, depth + 1)  # an unknown name says so
+                raise ValueError(self._at(node, "only an array can be indexed, as in x[i, j]"))
+        return super()._node(node, depth)
+
+    def _element(self, node: ast.expr, name: str, indices: list[ast.expr], depth: int) -> Call:
+        if len(indices) != self._axes[name]:
+            problem = (
+                f"{name} has {self._axes[name]} axes and {len(indices)} indices; give each one"
+            )
+            raise ValueError(self._at(node, problem))
+        self.used.add(name)
+        arguments = name, *(self._node(index, depth + 1) for index in indices)
+        problem = "an index is a float; use integers, and // to divide"
+        return Call(ELEMENT, arguments, error_if_real=self._at(node, problem))
 
 
 class _ReducingParser(_Parser):

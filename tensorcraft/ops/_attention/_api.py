@@ -13,6 +13,7 @@ from .._seeds import add_seed
 from ._append import KV_APPEND
 from ._check import UNREAD
 from ._config import AttentionConfig, AttentionVersion
+from ._expressions import Mask, Score, add_operands
 from ._op import ATTENTION, PAGED, VARLEN
 
 Window = tuple[int | None, int | None]
@@ -25,6 +26,7 @@ def attention(
     *,
     causal: bool | str = False,
     mask: Any = None,
+    score: Score | None = None,
     scale: float | None = None,
     window: Window | None = None,
     softcap: float | None = None,
@@ -44,7 +46,9 @@ def attention(
     `h // (query heads / key heads)`. A row with no key to attend to gives zeros.
 
     causal: True, or for unequal lengths "top_left" or "bottom_right".
-    mask: boolean (True attends) or additive; broadcasts to (batch, heads, queries, keys).
+    mask: boolean (True attends) or additive; broadcasts to (batch, heads, queries, keys). Or a
+        `tc.Mask`.
+    score: a `tc.Score`, which changes the scores after `softcap` and before they are masked.
     scale: by default 1 / sqrt(head size).
     window: (left, right) keys on each side of the diagonal, inclusive; None for no limit.
     softcap: scaled scores become `softcap * tanh(score / softcap)` before they are masked.
@@ -58,8 +62,16 @@ def attention(
     stream: a CuPy or PyTorch stream, or a handle; by default the library's current one.
     """
     inputs = {"q": q, "k": k, "v": v}
-    if mask is not None:
+    numbers: dict[str, Any] = {}
+    score_text = rule = None
+    if isinstance(mask, Mask):
+        rule = add_operands(mask, inputs, numbers)
+    elif mask is not None:
         inputs["mask"] = mask
+    if score is not None:
+        if not isinstance(score, Score):
+            raise TypeError(f"score is a {type(score).__name__}; pass a tc.Score")
+        score_text = add_operands(score, inputs, numbers)
     options = (causal, version, config, None, None)
     return _attend(
         ATTENTION,
@@ -72,10 +84,11 @@ def attention(
         return_lse,
         out,
         stream,
-        {},
+        numbers,
         dropout,
         seed,
         deterministic,
+        (score_text, rule),
     )
 
 
@@ -279,6 +292,7 @@ def _attend(
     dropout: Any = 0.0,
     seed: Any = None,
     deterministic: bool = False,
+    expressions: tuple[str | None, str | None] = (None, None),
 ) -> Any:
     if sinks is not None:
         inputs["sinks"] = sinks
@@ -301,6 +315,7 @@ def _attend(
     drops = (type(dropout) is not float or dropout != 0) and _add_dropout(
         inputs, numbers, dropout, seed, stream
     )
-    options = (*options, window, scale is None or bool(scale > 1e-30), drops, deterministic)
+    is_positive = scale is None or bool(scale > 1e-30)
+    options = (*options, window, is_positive, drops, deterministic, *expressions)
     results = call(op, options, inputs, outs, numbers, stream)
     return tuple(results) if return_lse else results[0]

@@ -1,7 +1,7 @@
 """Checks the arguments of attention, and turns them into a Problem."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ from ...runtime._operand import Operand
 from ...runtime._plan import Scalar, Word
 from ...runtime._sizes import apply
 from ._config import AttentionConfig
+from ._expressions import Mask, Score
+from ._formula import formula_of
 from ._problem import MAX_LENGTH, NARROW_SIZE, UNLIMITED, CacheScale, Dropout, Form, Problem
 
 MAX_SIZE, MAX_VALUE_SIZE = 576, 512
@@ -31,6 +33,8 @@ class Options(NamedTuple):
     has_positive_scale: bool
     drops: bool
     deterministic: bool
+    score: str | None  # the expressions of a tc.Score and a tc.Mask
+    rule: str | None
 
 
 def infer_results(form: Form, request: Request) -> list[Result]:
@@ -51,7 +55,10 @@ def order_of(x: Operand) -> tuple[int, ...] | None:
     return (0, 2, 1, 3) if x.ndim == 4 and x.strides[2] > x.strides[1] > 0 else None
 
 
-def check_problem(form: Form, request: Request, results: Sequence[Operand]) -> Problem:
+def check_problem(
+    form: Form, request: Request, results: Sequence[Operand], wanted: Collection[str] = ()
+) -> Problem:
+    """`wanted` are the inputs whose gradients are."""
     arrays, options = request.arrays, request.options
     k_name, v_name = ("k_cache", "v_cache") if form == "paged" else ("k", "v")
     is_packed = "cu_seqlens_q" in arrays
@@ -81,6 +88,10 @@ def check_problem(form: Form, request: Request, results: Sequence[Operand]) -> P
             f"{MAX_LENGTH}; split the call"
         )
     left, right, bottom_right = _band(form, options, q.shape[2], fields["keys"])
+    shift = fields["keys"] - q.shape[2] if options.causal and bottom_right else 0
+    for name, kind, text in ("score", Score, options.score), ("rule", Mask, options.rule):
+        if text is not None:
+            fields[name] = formula_of(kind, text, request, shift, wanted)
     real = dt.real_of(q.dtype)
     scalars = {name: Scalar(index, real) for index, name in enumerate(request.numbers)}
     out, lse = results[0], results[1].with_axis(-1) if len(results) > 1 else None

@@ -66,8 +66,10 @@ def _check(version: Version, tiling: Tiling, problem: Problem, device: Device) -
             f"{shared_bytes} bytes of shared memory, and {device.arch} has {device.shared_bytes}; "
             "use a smaller tile or fewer stages"
         )
-    if problem.mask_kind == "Bits" and tiling.block_n > 128:
-        raise ConfigError(f"block_n is {tiling.block_n}; with a boolean mask, use 128 or less")
+    if problem.lists_steps and tiling.block_n > 128:
+        raise ConfigError(
+            f"block_n is {tiling.block_n}; with a boolean mask or a tc.Mask, use 128 or less"
+        )
     if tiling.split_kv > _MAX_SPLITS:
         raise ConfigError(f"split_kv is {tiling.split_kv}; use {_MAX_SPLITS} or fewer")
     if tiling.shares is not None:
@@ -172,7 +174,8 @@ def _schedule(version: Version, tiling: Tiling, problem: Problem, device: Device
     heads, row_tiles = tile_grid(version, tiling, problem)
     sharing = 1 if version.packs_heads else problem.group
     steps = _steps(version, tiling, problem, *problem.longest)
-    is_known = not problem.is_packed and (problem.form == "dense" or version.header != "wgmma")
+    is_fixed = problem.form == "dense" and not problem.lists_steps
+    is_known = not problem.is_packed and (is_fixed or version.header != "wgmma")
     if is_known and max(steps) - min(steps) <= 1:
         # With one tile each, all heads go abreast: a cache may keep them side by side.
         return {"section_heads": heads if row_tiles == 1 else sharing}

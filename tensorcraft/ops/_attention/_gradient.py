@@ -5,15 +5,19 @@ from typing import Any, NamedTuple
 
 from ...core._builder import PlanBuilder
 from ...core._call import call
+from ...core._expression._parse import identifiers
 from ...core._op import OPS, Array, AxisRoles, Call, Gradient, Op, Request, Result, Saved
 from ...core._sample import samples_beside
 from ...runtime._imported import imported
 from ...runtime._operand import Operand
 from ._check import PACKED, check_problem, order_of, standard_view
 from ._config import AttentionVersion
+from ._expressions import Mask, Score
 from ._gradient_launch import Backward, add_launches
 from ._gradient_tiling import GradientConfig, choose_tiling
 from ._problem import Form
+
+_MAX_OTHERS = 16
 
 
 class Options(NamedTuple):
@@ -26,6 +30,8 @@ class Options(NamedTuple):
     has_positive_scale: bool
     drops: bool
     deterministic: bool
+    score: str | None
+    rule: str | None
     others: str  # the inputs whose gradients follow those of q, k and v, with spaces between
 
 
@@ -41,7 +47,9 @@ def _infer(request: Request) -> list[Result]:
 def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
     arrays, options = request.arrays, request.options
     form: Form = "varlen" if "cu_seqlens_q" in arrays else "dense"
-    problem = check_problem(form, request, (arrays["result"], arrays["lse"]))
+    problem = check_problem(
+        form, request, (arrays["result"], arrays["lse"]), options.others.split()
+    )
     for name, of in ("grad", "result"), ("lse_grad", "lse"):
         if name in arrays and arrays[name].dtype != arrays[of].dtype:
             raise TypeError(
@@ -57,14 +65,26 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
     dmask, dsinks = others.pop("mask", None), others.pop("sinks", None)
     while dmask and dmask.ndim < 4:
         dmask = dmask.with_axis(0)
+    if others and options.deterministic:
+        raise ValueError(
+            f"the gradient of {', '.join(others)} is summed in no fixed order, and so cannot be "
+            "deterministic; pass what the score adds as an additive mask"
+        )
     version = AttentionVersion(options.version).value
     tiling = choose_tiling(problem, builder.device, version, options.config, options.deterministic)
-    add_launches(builder, Backward(problem, grad, lse_grad, dq, dk, dv, dmask, dsinks), tiling)
+    add_launches(
+        builder, Backward(problem, grad, lse_grad, dq, dk, dv, dmask, dsinks, others), tiling
+    )
 
 
 def batch_axes(ndims: Mapping[str, int], options: Any) -> dict[str, AxisRoles] | None:
-    """Dropout draws by the place in the batch, so a part of the batch would draw otherwise."""
-    if options.drops or any(name in ndims for name in ("mask", "sinks", "cu_seqlens_q")):
+    """Dropout and expressions see the place in the batch, which a part of it would not have."""
+    has_expression = options.score is not None or options.rule is not None
+    if (
+        options.drops
+        or has_expression
+        or any(x in ndims for x in ("mask", "sinks", "cu_seqlens_q"))
+    ):
         return None
     return {name: (0, None, None) + (None,) * ("lse" not in name) for name in ndims}
 
@@ -75,7 +95,7 @@ BACKWARD = Op(
         *("q", "k", "v", "mask", "sinks", "cu_seqlens_q", "cu_seqlens_k", "seed"),
         *("result", "lse", "grad", "lse_grad"),
     ),
-    outputs=("dq", "dk", "dv", *(f"other_{index}" for index in range(2))),
+    outputs=("dq", "dk", "dv", *(f"other_{index}" for index in range(_MAX_OTHERS))),
     options=Options,
     infer=_infer,
     plan=_plan,
@@ -101,14 +121,26 @@ def _backward(saved: Saved, grads: Sequence[Array]) -> Mapping[str, Array]:
     inputs |= {"result": result, "lse": lse, **dict(zip(("grad", "lse_grad"), grads))}
     is_ordered = bool(options.deterministic) or _asks_for_determinism(result)
     others = [name for name in saved.needs if name not in ("q", "k", "v")]
+    if len(others) > _MAX_OTHERS:
+        raise ValueError(
+            f"{len(others)} arrays besides q, k and v need gradients, and the limit is "
+            f"{_MAX_OTHERS}; stack some of them"
+        )
     options = (*options._replace(config=None, deterministic=is_ordered), " ".join(others))
     names = ["q", "k", "v", *others]
     found = call(BACKWARD, options, inputs, [None] * len(names), saved.numbers)
     return {name: x for name, x in zip(names, found) if name in saved.needs}
 
 
-def _keeps(_: Any, needs: Collection[str]) -> Collection[str]:
-    return BACKWARD.inputs
+def _keeps(options: Any, needs: Collection[str]) -> Collection[str]:
+    expressions = (Score.prefix, options.score), (Mask.prefix, options.rule)
+    operands = (prefix + x for prefix, text in expressions if text for x in identifiers(text))
+    return (*BACKWARD.inputs, *operands)
+
+
+def _differentiable(whole: Call) -> Collection[str]:
+    of_score = [name for name in whole.inputs if name.startswith(Score.prefix)]
+    return ("q", "k", "v", "mask", "sinks", *of_score)
 
 
 def _with_lse(whole: Call, needs: Collection[str]) -> Call:
@@ -116,7 +148,7 @@ def _with_lse(whole: Call, needs: Collection[str]) -> Call:
 
 
 GRADIENT = Gradient(
-    inputs=lambda _: ("q", "k", "v", "mask", "sinks"),
+    inputs=_differentiable,
     keeps=_keeps,
     backward=_backward,
     for_training=_with_lse,

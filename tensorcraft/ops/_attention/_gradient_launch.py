@@ -6,6 +6,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...core._builder import PlanBuilder, Struct, ceil_div
+from ...core._copy import copy_into
+from ...core._map import Formula, launch_map
 from ...core._task import task_kernel
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
@@ -13,7 +15,8 @@ from ...runtime._operand import Operand
 from ...runtime._plan import Address
 from ...runtime._sizes import apply
 from . import _helpers
-from ._gradient_tiling import Pass, Tiling, is_uneven, mask_tiling
+from ._formula import bindings, formula_struct
+from ._gradient_tiling import Tiling, is_uneven, mask_tiling
 from ._launch import by_start, maps_and_planes, readable
 from ._problem import (
     UNLIMITED,
@@ -25,6 +28,7 @@ from ._problem import (
     index_type,
     sink_type,
 )
+from ._step_lists import NO_LISTS, Walk, step_lists
 
 _THREADS = 256
 
@@ -40,11 +44,12 @@ class Backward(NamedTuple):
     dv: Operand
     dmask: Operand | None
     dsinks: Operand | None
+    of_score: Mapping[str, Operand]  # the gradients of its arrays, by their names as inputs
 
 
 def add_launches(builder: PlanBuilder, call: Backward, tiling: Tiling) -> None:
     problem = call.problem
-    if problem.sequences > 0 or call.dmask or call.dsinks:
+    if problem.sequences > 0 or call.dmask or call.dsinks or call.of_score:
         q, k, v, grad = (
             readable(builder, tiling.version, problem, x)
             for x in (problem.q, problem.k, problem.v, call.grad)
@@ -69,7 +74,7 @@ class _Launcher:
                 f"queries, and the limit is {UNLIMITED}; split the call"
             )
         rows = self._query_heads * self._padded_queries
-        self._notes = builder.scratch((rows, 2 + (problem.mask_kind == "Additive")), problem.real)
+        self._notes = builder.scratch((rows, 2 + problem.changes_scores), problem.real)
         self._query_sums = builder.scratch((rows, tiling.sizes[0]), problem.real)
         self._tickets = builder.scratch((len(tiling.passes),), dt.INT32)
         self._key_sums = [call.dk, call.dv]
@@ -93,6 +98,8 @@ class _Launcher:
             self._mask_gradient(call.dmask)
         if call.dsinks and call.dsinks.size:
             self._sink_gradient(call.dsinks)
+        if call.of_score:
+            self._score_gradient(call.of_score)
 
     def _slots(self, length: int, tile: int) -> int:
         is_packed = self._problem.form == "varlen"
@@ -127,9 +134,14 @@ class _Launcher:
             )
         # A section that fills the GPU twice has enough short tiles to even out its long ones.
         section = ceil_div(2 * builder.device.sm_count, row_tiles) if is_uneven(problem) else 1
+        bits = self._mask_bits(kind.owns_keys, tiling.part)
+        members = problem.group // tiling.head_splits if kind.owns_keys else 1
+        walk = Walk(tiling.own, tiling.step, tiling.part, members, kind.owns_keys)
+        lists_steps = problem.lists_steps and streamed[0].shape[2] > 0 and problem.q.size > 0
         struct = self._struct(
             index,
-            self._mask_bits(kind),
+            bits,
+            step_lists(builder, problem, bits, walk) if lists_steps else NO_LISTS,
             count=tiles,
             heads=heads,
             section_heads=apply(min, tiling.section_heads or section, heads),
@@ -141,6 +153,7 @@ class _Launcher:
             tiling.version,
             sorted(widths),
             **self._tile_constants(tiling, kind.owns_keys),
+            kListsSteps=lists_steps,
             kSumsQk=kind.sums_qk,
             kSumsValues=kind.sums_values,
             kAddsQueries=kind.adds_queries,
@@ -158,11 +171,11 @@ class _Launcher:
             version=tiling.version,
         )
 
-    def _mask_bits(self, kind: Pass) -> Operand | None:
-        mask, part = self._problem.mask, self._tiling.part
+    def _mask_bits(self, owns_keys: bool, part: int) -> Operand | None:
+        mask = self._problem.mask
         if mask is None or self._problem.mask_kind != "Bits" or mask.size == 0:
             return None
-        mask = mask.transposed() if kind.owns_keys else mask
+        mask = mask.transposed() if owns_keys else mask
         if mask.strides[3] != 0:
             return _helpers.mask_bits(self._builder, mask, part)
         # Every step has the same bits, as under a mask of padded keys.
@@ -181,6 +194,24 @@ class _Launcher:
         threads, shared_bytes, _ = tiling.footprint
         parameters = [{"array": array_struct(dmask), **lengths}, self._struct(0)]
         self._builder.launch(kernel, blocks, threads, parameters, shared_bytes=shared_bytes)
+
+    def _score_gradient(self, results: Mapping[str, Operand]) -> None:
+        builder, problem = self._builder, self._problem
+        assert problem.score is not None
+        sums = {name: builder.scratch(x.shape, problem.score.real) for name, x in results.items()}
+        for x in sums.values():  # a map needs an input, but this one reads none
+            launch_map(builder, "clear", Formula("0.0f"), x, [x])
+        tiling, uses = mask_tiling(problem, self._tiling), problem.score.code.uses
+        blocks = self._query_heads * ceil_div(problem.queries, tiling.own)
+        if uses and blocks > 0:
+            constants = self._tile_constants(tiling, owns_keys=False)
+            kernel = self._kernel("score", tiling.version, **constants, kAddsQueries=False)
+            threads, shared_bytes, _ = tiling.footprint
+            targets = {"of_use": [Address.of(sums[name]) for name, _, _ in uses]}
+            parameters = [targets, self._struct(0, self._mask_bits(False, tiling.part))]
+            builder.launch(kernel, blocks, threads, parameters, shared_bytes=shared_bytes)
+        for name, x in results.items():
+            copy_into(builder, x, sums[name])
 
     def _sink_gradient(self, dsinks: Operand) -> None:
         kernel = self._kernel("sink", "problem", kThreads=1024, kBlocksPerSm=1)
@@ -201,7 +232,9 @@ class _Launcher:
     def _kernel(self, role: str, header: str, widths: Sequence[int] = (), **own: Any) -> KernelSpec:
         problem, tiling = self._problem, self._tiling
         writes_keys = own.get("kOwnsKeys", False)
+        functions, expressions = bindings(Score=problem.score, Rule=problem.rule)
         types = {
+            **functions,
             "Element": problem.dtype.cpp,
             "KeySum": (self._key_sums[0] if writes_keys else problem.k).dtype.cpp,
             "MaskElement": problem.mask.dtype.cpp if problem.mask else "bool",
@@ -216,6 +249,9 @@ class _Launcher:
             "kPaddedValueSize": tiling.sizes[1],
             "kPadding": tiling.step,
             "kMask": f"MaskKind::k{problem.mask_kind}",
+            "kListsSteps": False,
+            "kHasScore": problem.score is not None,
+            "kScoreHasSlope": problem.score is not None and problem.score.has_slope,
             "kCaps": problem.softcap is not None,
             "kDrops": problem.dropout is not None,
             "kAddsVectors": self._builder.device.features.has_tma,  # both came with sm_90
@@ -228,11 +264,18 @@ class _Launcher:
             header=header,
             element=problem.dtype.cpp,
             widths=tuple(widths),
+            expressions=expressions,
             types=tuple(types.items()),
             constants=tuple(constants.items()),
         )
 
-    def _struct(self, index: int, mask_bits: Operand | None = None, **schedule: int) -> Struct:
+    def _struct(
+        self,
+        index: int,
+        mask_bits: Operand | None = None,
+        lists: Struct = NO_LISTS,
+        **schedule: int,
+    ) -> Struct:
         call, problem = self._call, self._problem
         arrays: Mapping[str, Operand | None] = {
             **{"q": problem.q, "k": problem.k, "v": problem.v, "out": problem.out},
@@ -268,6 +311,9 @@ class _Launcher:
             },
             "pass": index,
             "sinks": counts_struct(problem.sinks),
+            "lists": lists,
+            "score": formula_struct(problem.score),
+            "rule": formula_struct(problem.rule),
         }
 
 

@@ -79,7 +79,7 @@ def _simple(problem: Problem) -> Tiling:
 
 
 def mask_tiling(problem: Problem, main: Tiling) -> Tiling:
-    """For the gradient of the mask."""
+    """For the gradients of the mask, and of a score's arrays."""
     if main.version == "simple":
         return main
     footprint = Footprint(128, max(256 * max(problem.padded_sizes), 64 * 65 * 4), 255)
@@ -91,7 +91,7 @@ def _sizes(problem: Problem, unit: int) -> tuple[int, int]:
 
 
 def _note_bytes(problem: Problem, queries: int) -> int:
-    return queries * (12 if problem.mask_kind == "Additive" else 8)
+    return queries * (12 if problem.changes_scores else 8)
 
 
 def _mma_tilings(problem: Problem, is_ordered: bool) -> Iterator[Tiling]:
@@ -131,7 +131,8 @@ def _wgmma(problem: Problem, device: Device, config: GradientConfig, is_ordered:
 
     depths = [(n, own) for own in (2, 1) for n in ([config.stages] if config.stages else (3, 2))]
     stages, own_stages = next(x for x in depths if shared_bytes(*x) <= device.shared_bytes)
-    is_plain = problem.mask is None and problem.softcap is None and problem.dropout is None
+    extras = problem.mask, problem.rule, problem.score, problem.softcap, problem.dropout
+    is_plain = all(x is None for x in extras)
     in_registers = config.own_in_registers
     constants = {
         "kStages": stages,
@@ -147,7 +148,8 @@ def _wgmma(problem: Problem, device: Device, config: GradientConfig, is_ordered:
 
 def is_uneven(problem: Problem) -> bool:
     """Whether some tiles take far longer than others."""
-    return problem.form == "varlen" or (problem.left >= UNLIMITED) != (problem.right >= UNLIMITED)
+    is_one_sided = (problem.left >= UNLIMITED) != (problem.right >= UNLIMITED)
+    return problem.form == "varlen" or problem.lists_steps or is_one_sided
 
 
 def _head_splits(problem: Problem, device: Device, tiling: Tiling) -> int:

@@ -16,6 +16,7 @@ from ...runtime._sizes import apply
 from . import _helpers
 from ._config import AttentionConfig
 from ._cost import tile_grid
+from ._formula import bindings, formula_struct
 from ._problem import (
     MAX_LENGTH,
     Problem,
@@ -31,6 +32,7 @@ from ._problem import (
 )
 from ._problem import by_start as by_start
 from ._shares import Lines, tiling_apart
+from ._step_lists import Walk, step_lists
 from ._versions import Decode, Tiling, Version, Wgmma, require_readable_cache
 
 _NO_SHARING = dict.fromkeys(("spans", "count", *Lines._fields), 0)
@@ -139,6 +141,8 @@ def _launch(
         blocks = apply(min, tiles, device.sm_count)
         tickets = _helpers.cleared_tickets(builder) if tiling.dynamic_schedule else 0
 
+    members = problem.group if version.packs_heads else 1
+    walk = Walk(tiling.block_m, tiling.block_n, tiling.block_n, members, is_forward=True)
     struct = {
         **dict(zip("qkv", map(array_struct, inputs))),
         "out": array_struct(by_start(problem, problem.out)),
@@ -171,6 +175,9 @@ def _launch(
         "sharing": sharing,
         **dict(zip(("key_scale", "value_scale"), map(scale_struct, problem.cache_scales))),
         "sinks": counts_struct(problem.sinks),
+        "lists": step_lists(builder, problem, problem.mask, walk),
+        "score": formula_struct(problem.score),
+        "rule": formula_struct(problem.rule),
     }
     footprint = version.footprint(tiling, problem, device)
     builder.launch(
@@ -188,7 +195,9 @@ def _kernel(version: Version, tiling: Tiling, problem: Problem, device: Device) 
     footprint, mask = version.footprint(tiling, problem, device), problem.mask
     is_additive = mask is not None and problem.mask_kind == "Additive"
     is_capped, is_split = problem.softcap is not None, tiling.leaves_parts
+    functions, expressions = bindings(Score=problem.score, Rule=problem.rule)
     types = {
+        **functions,
         "Element": problem.dtype.cpp,
         "Stored": problem.k.dtype.cpp,
         "MaskElement": mask.dtype.cpp if mask and is_additive else "u32",
@@ -206,11 +215,13 @@ def _kernel(version: Version, tiling: Tiling, problem: Problem, device: Device) 
         "kPaddedValueSize": problem.padded_sizes[1],
         "kMask": f"MaskKind::k{problem.mask_kind}",
         "kMaskInPairs": mask is not None and is_additive and _has_aligned_pairs(mask),
+        "kListsSteps": problem.lists_steps,
+        "kHasScore": problem.score is not None,
         "kCaps": is_capped,
         "kHasSinks": problem.sinks is not None and not is_split,
         "kDrops": problem.dropout is not None,
         # The softmax can apply only a positive scale, and only as the last thing done to a score.
-        "kScalesFirst": is_capped or is_additive or not problem.scale_is_positive,
+        "kScalesFirst": is_capped or problem.changes_scores or not problem.scale_is_positive,
         "kBlockM": tiling.block_m,
         "kBlockN": tiling.block_n,
         "kSlabs": tiling.warp_m // 16,
@@ -230,6 +241,7 @@ def _kernel(version: Version, tiling: Tiling, problem: Problem, device: Device) 
         header=version.header,
         element=problem.dtype.cpp,
         widths=(tiling.block_n, problem.padded_sizes[1]),
+        expressions=expressions,
         types=tuple(types.items()),
         constants=tuple(constants.items()),
     )

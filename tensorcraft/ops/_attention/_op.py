@@ -70,6 +70,8 @@ class _Attending(Tunable):
             *["softcap"] * (problem.softcap is not None),
             *["dropout"] * (problem.dropout is not None),
             *([f"mask={layout_key(mask)}"] if mask else []),
+            *["mask=rule"] * (problem.rule is not None),
+            *["score"] * (problem.score is not None),
         ]
         return " ".join(words)
 
@@ -114,6 +116,8 @@ class _Attending(Tunable):
                 v=like_keys(problem.v),
                 out=like(problem.out, queries),
                 mask=problem.mask and problem.mask.view((), ()),
+                rule=problem.rule and problem.rule.without_operands(),
+                score=problem.score and problem.score.without_operands(),
                 lse=None,
                 sinks=None,
                 dropout=problem.dropout and Dropout(0, 0, None),
@@ -143,7 +147,9 @@ def _plan(form: Form, builder: PlanBuilder, request: Request, results: Sequence[
         # Nothing to multiply, or to describe to TMA: only zeros to write.
         tiling = Tiling(block_m=16, block_n=8, lazy_rescale=False)
         q, k = (x.view((*x.shape[:3], 1), x.strides) for x in (problem.q, problem.k))
-        add_launches(builder, Simple(), tiling, replace(problem, q=q, k=k, mask=None))
+        add_launches(
+            builder, Simple(), tiling, replace(problem, q=q, k=k, mask=None, rule=None, score=None)
+        )
         return
     select(builder, _Attending(problem), version, config)
 
@@ -161,7 +167,7 @@ def _follow_the_cache(dtypes: Mapping[str, str], target: str) -> Mapping[str, st
 
 def _work(form: Form, request: Request, results: Sequence[Operand]) -> Work:
     problem = check_problem(form, request, results)
-    if form != "dense":  # the lengths are on the device
+    if form != "dense" or problem.lists_steps:  # what is skipped is found on the device
         return Work(None, problem.dtype, skips_elements=form == "paged")
     batch, heads, queries, size = problem.q.shape
     diagonal = np.arange(queries) + problem.bottom_right * (problem.keys - queries)

@@ -7,6 +7,7 @@ from ...core._builder import Struct, round_up
 from ...runtime import _dtypes as dt
 from ...runtime._operand import Operand
 from ...runtime._plan import Address, Word
+from ._formula import Formula
 
 Form = Literal["dense", "varlen", "paged"]
 
@@ -41,6 +42,8 @@ class Problem:
     out: Operand
     lse: Operand | None  # with a last axis of length 1
     mask: Operand | None = None
+    rule: Formula | None = None  # a tc.Mask, in place of `mask`
+    score: Formula | None = None
     sinks: Operand | None = None  # one for each query head
     query_starts: Operand | None = None
     key_counts: Operand | None = None  # starts if varlen, lengths if paged
@@ -99,8 +102,17 @@ class Problem:
     @property
     def mask_kind(self) -> str:
         if self.mask is None:
-            return "None"
+            return "Rule" if self.rule else "None"
         return "Additive" if self.mask.dtype.kind == "float" else "Bits"
+
+    @property
+    def lists_steps(self) -> bool:
+        """Whether the steps that its mask hides are found first, and skipped."""
+        return self.mask_kind in ("Bits", "Rule")
+
+    @property
+    def changes_scores(self) -> bool:
+        return self.mask_kind == "Additive" or self.score is not None
 
 
 def by_start(problem: Problem, x: Operand) -> Operand:

@@ -103,7 +103,20 @@ def _gradients(
     stream: Any = None,
 ) -> tuple[Any, ...]:
     inputs = dict(zip(("q", "k", "v", "result", "lse", "grad"), arrays))
-    options = (causal, version, config, None, None, None, True, False, deterministic, "")
+    options = (
+        causal,
+        version,
+        config,
+        None,
+        None,
+        None,
+        True,
+        False,
+        deterministic,
+        None,
+        None,
+        "",
+    )
     return tuple(call(BACKWARD, options, inputs, out or (None,) * 3, stream=stream))
 
 

@@ -355,8 +355,9 @@ def _slab_registers(tiling: Tiling, problem: Problem) -> int:
 
 
 def _extra(problem: Problem) -> int:
-    """The registers that a mask, a page table or dropout takes."""
-    mask = {"None": 0, "Bits": 8, "Additive": 24}[problem.mask_kind]
+    """The registers that a mask, a score, a page table or dropout takes."""
+    mask = {"None": 0, "Bits": 8, "Rule": 8, "Additive": 24}[problem.mask_kind]
+    mask += 8 * (problem.score is not None)
     return mask + 8 * (problem.form == "paged") + 16 * bool(problem.dropout)
 
 
