@@ -22,8 +22,8 @@ struct CarefulRow {
 
   TC_DEVICE CarefulRow(const Problem<Config>& p, const Work& work, int row) {
     const Element* query = p.row_of(p.q, work, row);
-    const int first = max(p.first_visible(work, row), p.key_of(work, work.steps - 1));
-    const int end = min(p.first_hidden(work, row), p.key_of(work, 0) + Config::kBlockN);
+    const int first = max(p.first_visible(work, row), p.bottom_of(work));
+    const int end = min(p.first_hidden(work, row), p.top_of(work));
 #pragma unroll 1
     for (int key = first; key < end; ++key) {
       const Real term = Mask<Config>::term_of(p, work, row, key);

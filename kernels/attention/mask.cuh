@@ -123,16 +123,18 @@ struct Mask {
   // Called before the product for the keys from `key`. That hides the load of the bits, and a rule
   // has the scores' registers to itself.
   TC_DEVICE void fetch(int key) {
+    if constexpr (Config::kListsSteps) {
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) bits[r] = ~0u;
-    if (!walk.is_partial()) return;
+      for (int r = 0; r < kRows; ++r) bits[r] = ~0u;
+      if (!walk.is_partial()) return;
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      if constexpr (kHasBits) {
-        bits[r] = lines[r][u32(key) / Config::kBlockN * 4 + quad_lane()];
-      } else if constexpr (kHasRule) {
-        bits[r] =
-            bits_shown<kColumns>(p.rule, [&](int column) { return position(r, key + column); });
+      for (int r = 0; r < kRows; ++r) {
+        if constexpr (kHasBits) {
+          bits[r] = lines[r][u32(key) / Config::kBlockN * 4 + quad_lane()];
+        } else {
+          const auto at = [&](int column) { return position(r, key + column); };
+          bits[r] = bits_shown<kColumns>(p.rule, at);
+        }
       }
     }
   }

@@ -229,13 +229,25 @@ struct Problem {
   }
 
   TC_DEVICE Position position_of(const Work& work, int row, int key) const {
-    return {work.batch, int(head_of(work, row)), query_of(row), key};
+    // Unclamped, a thread's rows are 8 apart as its columns are, and so share each key - query.
+    const int query = Config::kPacksHeads ? query_of(row) : row;
+    return {work.batch, int(head_of(work, row)), query, key};
   }
 
   // The first key of a step. Past the last step, it means nothing.
   TC_DEVICE int key_of(const Work& work, int step) const {
     if constexpr (Config::kListsSteps) return lists.at(work.top + min(step, work.steps)).first();
     return work.top - (step + 1) * Config::kBlockN;
+  }
+
+  // All the steps' keys are from the one up to the other.
+  TC_DEVICE int bottom_of(const Work& work) const {
+    if constexpr (Config::kListsSteps) return key_of(work, work.steps - 1);
+    return work.top - work.steps * Config::kBlockN;
+  }
+  TC_DEVICE int top_of(const Work& work) const {
+    if constexpr (Config::kListsSteps) return key_of(work, 0) + Config::kBlockN;
+    return work.top;
   }
 
   TC_DEVICE Draws draws_of(const Work& work, int row) const {

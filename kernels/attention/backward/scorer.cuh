@@ -198,7 +198,7 @@ struct Scorer {
   TC_DEVICE void hide(Scores& exponents, const Part& part) const {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      u32 visible = part.bits[r];
+      u32 visible = kHasBits || kHasRule ? part.bits[r] : ~0u;
       if (!part.is_clear) {
         const Band band = p.template band<kOwnsKeys>(work.sequence);
         const int row = first_row + own_row(r);

@@ -331,7 +331,9 @@ class Wgmma(Version):
     @staticmethod
     def _reserve(problem: Problem) -> int:
         """The spare registers below which ptxas spills, or serializes the products."""
-        return (56 if problem.mask_kind == "Additive" else 32) + 12 * bool(problem.dropout)
+        gathers = problem.score is not None and len(problem.score.code.tables) > 1
+        base = 56 if problem.mask_kind == "Additive" else 40 if gathers else 32
+        return base + 12 * bool(problem.dropout)
 
     @staticmethod
     def _spare(tiling: Tiling, problem: Problem) -> int:
