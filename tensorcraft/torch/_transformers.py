@@ -5,8 +5,10 @@ from typing import Any
 import torch
 
 from ..ops._attention._api import attention
+from ..ops._attention._expressions import Mask
 from ._transformers_arguments import check_ignorable, refusal
-from ._transformers_masks import LazyMask, as_additive, causal_values, make_mask
+from ._transformers_band import Band
+from ._transformers_masks import LazyMask, as_additive, make_mask
 
 
 def transformers_attention(
@@ -26,32 +28,57 @@ def transformers_attention(
     dropout = dropout if dropout and getattr(module, "training", True) else 0.0
     deterministic = bool(others.pop("deterministic", False))
     bias, indices = others.pop("position_bias", None), others.pop("indices", None)
+    sinks = others.pop("s_aux", None)
+    if sinks is None:
+        sinks = others.pop("sinks", None)
+    if sinks is not None and getattr(sinks, "shape", None) != query.shape[1:2]:
+        raise refusal(module, "sinks (s_aux) that are not one logit for each head")
     check_ignorable(module, others)
 
     queries, keys = query.shape[2], key.shape[2]
-    mask, causal = attention_mask, False
+    mask, band = attention_mask, None
     if isinstance(mask, LazyMask):
-        is_changed = mask.made is not None or bias is not None or indices is not None
-        if is_changed or mask.shape[2:] != (queries, keys):
+        if mask.made is not None or mask.shape[2:] != (queries, keys):
             mask = mask.dense()
-        elif mask.attended is None:
-            mask, causal = None, queries > 1
+        elif mask.band is not None:
+            mask, band = None, mask.band
+        elif bias is not None or indices is not None:
+            mask = mask.dense()
+        elif sinks is not None:  # they take all the weight of a query with no key
+            mask = mask.attended
         else:
             # Eager attention gives a query with no key the mean of the values, and a convolution
             # may carry that to other tokens. So does a zero query that sees every key.
             mask, query = mask.opened, torch.where(mask.empty_rows, 0, query)
     elif mask is None and queries > 1:
-        causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+        is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+        band = Band(0) if is_causal else None
     if mask is not None:
         if mask.dtype != torch.bool and not mask.is_floating_point():
             raise refusal(module, f"a mask of {mask.dtype}, which is neither boolean nor additive")
         mask = mask[..., :keys]
-    if bias is not None or indices is not None:
-        mask, causal = _additive(mask, causal, query, keys), False
-        if bias is not None:
-            mask = mask + bias
-        if indices is not None:
-            mask = _keep_selected(module, mask, indices, query, keys)
+    if bias is not None:
+        if mask is None:
+            mask = bias if bias.is_floating_point() else bias.to(query.dtype)
+        else:
+            mask = _additive(mask, query) + bias
+    if indices is not None:
+        mask = _keep_selected(module, _additive(mask, query), indices, query, keys)
+
+    causal: bool | str = False
+    window = None
+    if band is not None and isinstance(band.shift, torch.Tensor):
+        if mask is None:
+            mask = _rule(band)
+        else:
+            mask = torch.where(band.attended(queries, keys, query.device), mask, -torch.inf)
+    elif band is not None:
+        causal = "top_left" if band.shift == 0 else "bottom_right"
+        window = None if band.window is None else (band.window - 1, 0)
+        if band.shift:  # the rest of a static cache is unused
+            end = band.shift + queries
+            key, value = key[:, :, :end], value[:, :, :end]
+            mask = mask if mask is None or mask.ndim == 0 else mask[..., :end]
 
     # Under autocast, a model's own rotary embedding leaves the query and the key in float32.
     query, key = query.to(value.dtype), key.to(value.dtype)
@@ -60,12 +87,13 @@ def transformers_attention(
         query, key, value = (
             x.expand(batch, -1, -1, -1) if x.shape[0] == 1 else x for x in (query, key, value)
         )
-    alignment = "top_left" if causal else False
     result = attention(
         query,
         key,
         value,
-        causal=alignment,
+        causal=causal,
+        window=window,
+        sinks=sinks,
         mask=mask,
         scale=scaling,
         softcap=softcap,
@@ -90,9 +118,13 @@ def _attention_by_mask(*arguments: Any, **keywords: Any) -> tuple[Any, None]:
     return transformers_attention(*arguments, **keywords)
 
 
-def _additive(mask: Any, causal: bool, query: Any, keys: int) -> Any:
-    if causal:
-        return causal_values((query.shape[2], keys), query.dtype, query.device)
+def _rule(band: Band) -> Mask:
+    if band.window is None:
+        return Mask("key <= query + shift", shift=band.shift)
+    return Mask("0 <= query + shift - key < window", shift=band.shift, window=band.window)
+
+
+def _additive(mask: Any, query: Any) -> Any:
     if mask is None:
         return query.new_zeros(())
     return as_additive(mask, query.dtype) if mask.dtype == torch.bool else mask

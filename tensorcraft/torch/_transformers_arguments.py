@@ -30,8 +30,6 @@ _MEANINGS = {
     "block_indices": "block-sparse attention",
     "cache": "a paged cache",
     "head_mask": "a mask of heads",
-    "s_aux": "attention sinks",
-    "sinks": "attention sinks",
 }
 
 

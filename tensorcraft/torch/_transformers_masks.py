@@ -10,8 +10,10 @@ from typing import Any
 import torch
 
 from ..runtime._torch_private import PrivateTorch
+from ._transformers_band import Band, band_of
 
 _private = PrivateTorch(torch)
+_FEW_KEYS = 1024  # a single query would gain less by skipping some than it costs to find them
 
 # What can be asked of a mask without its values.
 _METADATA = (
@@ -25,20 +27,21 @@ class LazyMask(torch.Tensor):  # type: ignore[misc]
     """An additive mask, whose values are made only if something reads or changes them.
 
     Most models hand it straight to attention, which is quicker with a boolean mask, and quicker
-    still with `causal` and none.
+    still with a band and none.
     """
 
-    attended: Any  # booleans, or None for a plain causal mask
+    band: Band | None
+    attended: Any  # booleans, if it is no band
     empty_rows: Any  # the queries that attend to nothing
     opened: Any  # `attended`, with those rows all True
     made: Any
 
     def dense(self) -> Any:
         if self.made is None:
-            if self.attended is None:
-                self.made = causal_values(self.shape, self.dtype, self.device)
-            else:
-                self.made = as_additive(self.attended, self.dtype)
+            attended = self.attended
+            if self.band is not None:
+                attended = self.band.attended(self.shape[2], self.shape[3], self.device)
+            self.made = as_additive(attended.expand(self.shape), self.dtype)
         return self.made
 
     @classmethod
@@ -68,28 +71,30 @@ def make_mask(**arguments: Any) -> Any:
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return eager_mask(**arguments)
     is_causal = arguments.setdefault("allow_is_causal_skip", False)
-    # If causal, this is None when a single query sees every key, or the queries start at the first.
-    attended = sdpa_mask(**arguments)
-    if attended is None and not is_causal:
-        return None
-    dtype = arguments.get("dtype", torch.float32)
-    if attended is not None:
-        if attended.shape[2] == 1:  # too small to gain anything
-            return as_additive(attended, dtype)
-        return _lazy_mask(attended, attended.shape, dtype, attended.device)
+    dtype, keys = arguments.get("dtype", torch.float32), arguments["kv_length"]
     if "q_length" in arguments:
         queries, device = arguments["q_length"], arguments.get("device", "cpu")
     else:  # earlier releases of transformers 5
         queries, device = len(arguments["cache_position"]), arguments["cache_position"].device
-    return _lazy_mask(
-        None, (arguments["batch_size"], 1, queries, arguments["kv_length"]), dtype, device
-    )
+    shape = arguments["batch_size"], 1, queries, keys
+    if (band := band_of(arguments)) is not None:
+        return _lazy_mask(band, None, shape, dtype, device)
+    # If causal, this is None when a single query sees every key, or the queries start at the first.
+    attended = sdpa_mask(**arguments)
+    if attended is None:
+        band = Band(None if queries == 1 else 0)
+        return _lazy_mask(band, None, shape, dtype, device) if is_causal else None
+    if attended.shape[2] == 1 and keys <= _FEW_KEYS:
+        return as_additive(attended, dtype)
+    return _lazy_mask(None, attended, attended.shape, dtype, attended.device)
 
 
-def _lazy_mask(attended: Any, shape: tuple[int, ...], dtype: Any, device: Any) -> Any:
+def _lazy_mask(
+    band: Band | None, attended: Any, shape: tuple[int, ...], dtype: Any, device: Any
+) -> Any:
     # NaN, so that code which gets around `__torch_function__` cannot go unnoticed.
     mask = torch.full((), torch.nan, dtype=dtype, device=device).expand(shape).as_subclass(LazyMask)
-    mask.attended, mask.made = attended, None
+    mask.band, mask.attended, mask.made = band, attended, None
     if attended is not None:
         rows = attended[:, :, :1] if attended.stride(2) == 0 else attended
         mask.empty_rows = ~rows.any(-1, keepdim=True)
@@ -99,10 +104,3 @@ def _lazy_mask(attended: Any, shape: tuple[int, ...], dtype: Any, device: Any) -
 
 def as_additive(attended: Any, dtype: Any) -> Any:
     return torch.where(attended, attended.new_zeros((), dtype=dtype), torch.finfo(dtype).min)
-
-
-def causal_values(shape: tuple[int, ...], dtype: Any, device: Any) -> Any:
-    """The additive mask of queries that start at the first key, or of one that sees every key."""
-    if shape[-2] == 1:
-        return torch.zeros(shape, dtype=dtype, device=device)
-    return torch.full(shape, torch.finfo(dtype).min, dtype=dtype, device=device).triu_(1)

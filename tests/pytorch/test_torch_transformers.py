@@ -110,7 +110,7 @@ def test_a_model_can_select_it(backend, family, padding):
         ("gemma4_text", "same", ""),  # slices the mask, unless the backend is "sdpa"
         ("t5", "same", ""),  # passes position_bias
         ("minimax_m3_vl_text", "refused", "block_indices"),
-        ("gpt_oss", "refused", "s_aux"),
+        ("gpt_oss", "same", ""),
     ],
 )
 def test_a_model_gives_eagers_output_or_names_the_cause(backend, model_type, outcome, cause):
@@ -142,6 +142,57 @@ def test_attention_gets_the_cheapest_mask(backend, monkeypatch, padding):
     ours(tokens, attention_mask=padding_mask(tokens, padding))
     mask, causal = (spy.call_args.kwargs[name] for name in ("mask", "causal"))
     assert mask.dtype == torch.bool if padding else (mask is None and causal)
+
+
+def mistral_pair(backend, window):
+    register_with_transformers()
+    config = small_config("mistral")
+    config.sliding_window = window
+    eager = build(transformers.MistralForCausalLM, config, "eager")
+    ours = build(type(eager), config, "tensorcraft", like=eager)
+    return eager.to(device_of(backend)), ours.to(device_of(backend))
+
+
+@pytest.mark.parametrize("window", [None, 4])
+@pytest.mark.parametrize("is_static", [False, True])
+@torch.no_grad()
+def test_a_window_and_a_cache_need_no_dense_mask(backend, monkeypatch, window, is_static):
+    spy = mock.Mock(wraps=tc.attention)
+    monkeypatch.setattr("tensorcraft.torch._transformers.attention", spy)
+
+    def logits(model):
+        tokens = torch.arange(26, device=model.device).view(2, 13)
+        cache = transformers.DynamicCache(config=model.config)
+        if is_static:
+            cache = transformers.StaticCache(model.config, 40)
+        parts = tokens.split([2, 1, 5, 3, 1, 1], 1)
+        return torch.cat([model(x, past_key_values=cache).logits for x in parts], 1)
+
+    want, got = map(logits, mistral_pair(backend, window))
+    assert_near(got, want, 1e-5)
+    assert spy.call_count == 6
+    assert not any(torch.is_tensor(call.kwargs["mask"]) for call in spy.call_args_list)
+
+
+@pytest.mark.parametrize("padding", [None, 2])
+@torch.no_grad()
+def test_compiled_generation_with_a_long_static_cache(backend, padding):
+    def logits(model, **options):
+        tokens = torch.arange(1, 15, device=model.device).view(2, 7)
+        options |= {"min_new_tokens": 3, "max_new_tokens": 3, "pad_token_id": 0}
+        options |= {"return_dict_in_generate": True, "output_logits": True}
+        cache, mask = (
+            transformers.StaticCache(model.config, 1100),
+            padding_mask(tokens, padding or 0),
+        )
+        steps = model.generate(tokens, attention_mask=mask, past_key_values=cache, **options)
+        return torch.cat(steps.logits)
+
+    eager, ours = mistral_pair(backend, None)
+    torch.compiler.reset()
+    config = transformers.CompileConfig(fullgraph=True, backend="aot_eager", mode=None)
+    config._compile_all_devices = True
+    assert_near(logits(ours, compile_config=config), logits(eager, disable_compile=True), 1e-5)
 
 
 @pytest.mark.parametrize("padding", [0, 3])
