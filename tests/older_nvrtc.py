@@ -74,6 +74,8 @@ def bits():
     return tc.gemm, operands, {"bit_op": "and"}
 
 
+ALIBI = tc.Score("score + slopes[head] * (key - query)", slopes=blank(16, "f4"))
+DOCUMENTS = tc.Mask("doc[query] == doc[key]", doc=blank(2048, "i4"))
 LARGE = 8192, 8192, 8192
 SCALES = {"scale_a": blank((8192, 64), "f4"), "scale_b": blank((64, 64), "f4")}
 # Sizes at which Hopper takes each form of its main loops.
@@ -123,6 +125,8 @@ WGMMA_CALLS = {
     "gradients of attention, 64": gradients(attention(64)),
     "gradients of attention, 128": gradients(attention(128)),
     "gradients of attention, 128, causal": gradients(attention(128, causal=True)),
+    "gradients of attention, ALiBi": gradients(attention(128, score=ALIBI)),
+    "gradients of attention, documents": gradients(attention(128, mask=DOCUMENTS)),
     "gradients of attention, 256": gradients(attention(256)),
 }
 THIN_CALLS = {
