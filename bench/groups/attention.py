@@ -66,8 +66,10 @@ def reference(q: Any, k: Any, v: Any, mask: Any = None, *, causal: bool = False)
         if causal:
             hidden = torch.ones(scores.shape[2:], dtype=torch.bool, device=q.device)
             scores.masked_fill_(hidden.triu(first + 1), -torch.inf)
-        if mask is not None:
+        if mask is not None and mask.dtype == torch.bool:
             scores.masked_fill_(~mask[..., rows, :end], -torch.inf)
+        elif mask is not None:
+            scores += mask[..., rows, :end]
         weights = scores.softmax(-1).view(batch, key_heads, -1, scores.shape[3])
         value[:, :, rows] = (weights @ v[:, :, :end]).view(*part.shape[:3], -1)
         spread[:, :, rows] = (weights.square_() @ squares[:, :, :end]).view(*part.shape[:3], -1)

@@ -23,15 +23,18 @@ def _trained(attend: Call) -> Call:
     return step
 
 
-def _reference(*inputs: Any, causal: bool) -> tuple[Expected, ...]:
-    """A head at a time."""
+def _reference(*inputs: Any, causal: bool, bias: Call | None = None) -> tuple[Expected, ...]:
+    """A head at a time. `bias` gives what is added to a head's scores."""
     q, k, v, grad = (x.double().flatten(0, 1) for x in inputs)
     group, scale = len(q) // len(k), q.shape[-1] ** -0.5
     values, squares = ([torch.zeros_like(x) for x in (q, k, v)] for _ in range(2))
     hidden = torch.full((q.shape[1], k.shape[1]), causal, device=q.device).triu_(1)
     for head in range(len(q)):
         shared = head // group
-        weights = (scale * q[head] @ k[shared].T).masked_fill_(hidden, -torch.inf).softmax(-1)
+        scores = scale * q[head] @ k[shared].T
+        if bias is not None:
+            scores += bias(head)
+        weights = scores.masked_fill_(hidden, -torch.inf).softmax(-1)
         terms = grad[head] * (weights @ v[shared])
         slopes = (grad[head] @ v[shared].T).sub_(terms.sum(-1, keepdim=True)).mul_(weights)
         # Each weight and slope is rounded to 16 bits, and so is the result that `terms` come from.

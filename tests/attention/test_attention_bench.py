@@ -9,6 +9,7 @@ import tensorcraft as tc
 from bench.cases import Expected
 from bench.check import WrongResultError, check_elements, check_roughly
 from bench.groups import attention, attention_serving, attention_trained
+from bench.groups import attention_variants as variants
 from bench.groups.attention import Shape
 
 PREFILL, DECODE = Shape(2, 2, 1, 70, 70, 64, causal=True), Shape(2, 4, 2, 1, 96, 64)
@@ -21,6 +22,11 @@ CASES = {
     "fp8": attention_serving.fp8_case(DECODE),
     "latent": attention_serving.latent_case(2, 16, 64),
     "turing": attention.turing_case(PREFILL),
+    "alibi": variants.forward_case(variants.alibi, PREFILL),
+    "documents": variants.forward_case(variants.documents, PREFILL),
+    "sinks": variants.sinks_case(DECODE),
+    "window": variants.adapter_case(PREFILL, 70, 20),
+    "static cache": variants.adapter_case(DECODE, 50),
     "masked": attention.masked_case(PREFILL._replace(causal=False), 2),
 }
 
@@ -38,7 +44,7 @@ def test_a_case_agrees_with_its_reference(name, monkeypatch):
         check_elements(got * 1.05, want)
 
 
-@pytest.mark.parametrize("name", ["uneven", "mixed", "fp8", "latent"])
+@pytest.mark.parametrize("name", ["uneven", "mixed", "fp8", "latent", "window", "static cache"])
 def test_a_serving_case_has_peers_that_do_the_same(name):
     inputs = CASES[name].make_inputs("cpu")
     with tc.simulate("sm_90"):
@@ -46,9 +52,27 @@ def test_a_serving_case_has_peers_that_do_the_same(name):
             check_roughly(peer(*inputs), CASES[name].reference(*inputs))
 
 
-def test_the_trained_case_agrees_with_its_reference():
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+@pytest.mark.parametrize("name", ["alibi", "documents"])
+def test_flex_attention_is_given_the_same_variant(name, monkeypatch):
+    monkeypatch.setattr(variants, "_compiled", lambda: variants.flex_attention)
+    inputs = CASES[name].make_inputs("cpu")
+    check_roughly(CASES[name].peers["FlexAttention"](*inputs), CASES[name].reference(*inputs))
+
+
+TRAINED = {
+    "plain": attention_trained.trained_case(PREFILL),
+    "alibi": variants.trained_case(variants.alibi, PREFILL),
+    "documents": variants.trained_case(variants.documents, PREFILL),
+}
+
+
+@pytest.mark.parametrize(
+    "name", ["plain", *(pytest.param(x, marks=pytest.mark.long) for x in ("alibi", "documents"))]
+)
+def test_a_trained_case_agrees_with_its_reference(name):
     torch.manual_seed(0)
-    case = attention_trained.trained_case(PREFILL)
+    case = TRAINED[name]
     inputs = case.make_inputs("cpu")
     with tc.simulate("sm_90"):
         results = case.ours(*inputs)

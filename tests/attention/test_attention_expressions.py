@@ -1,5 +1,8 @@
 """tc.Score and tc.Mask, forward and backward, and the steps that masks skip."""
 
+import re
+from pathlib import Path
+
 import attention_support
 import gradient_support
 import numpy as np
@@ -55,6 +58,14 @@ def test_a_score_and_a_mask_in_each_kernel(backend, version):
         ours = {"mask": mask, "score": tc.Score(ALIBI, slopes=backend.put(SLOPES / 8))}
         dense = np.where(shown, SLOPES[head] / 8 * (key - query), -np.inf)
         check(backend, arrays, ours, dense, kernel(version), causal=causal)
+
+
+@pytest.mark.long
+@pytest.mark.archs("sm_75")
+def test_a_mask_without_cp_async(backend):
+    q, k, _ = arrays = operands(129, 300, heads=(4, 2), batch=2, dtype=np.float16)
+    mask, shown = scattered(backend, q, k)
+    check(backend, arrays, {"mask": mask}, shown, {"version": "mma"})
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -157,6 +168,21 @@ def test_a_bad_expression_is_refused(backend, kind, text, given, error, message)
 def test_a_mask_is_no_score(backend):
     with pytest.raises(TypeError, match=r"pass a tc\.Score"):
         tc.attention(*map(backend.put, operands(4, 4)), score=tc.Mask("key > 0"))
+
+
+@pytest.mark.long
+def test_the_page_runs(backend):
+    page = (Path(__file__).parents[2] / "docs" / "scores-and-masks.md").read_text(encoding="utf-8")
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    q, k, v, bias, buckets = (names[x] for x in ("q", "k", "v", "bias", "buckets"))
+    _, head, query, key = positions(q, k)
+    read = buckets[(key - query + 128).clip(0, 256)], head
+    of_scores = gradient_support.reference(q, k, v, np.ones_like(q), mask=bias[read], scale=1.0)[-1]
+    want = np.zeros((2, *bias.shape))
+    for total, terms in zip(want, of_scores):
+        np.add.at(total, read, terms.sum(0, keepdims=True))
+    assert_close(names["dbias"], *want)
 
 
 @pytest.mark.long

@@ -174,7 +174,9 @@ def test_a_window_and_a_cache_need_no_dense_mask(backend, monkeypatch, window, i
     assert not any(torch.is_tensor(call.kwargs["mask"]) for call in spy.call_args_list)
 
 
-@pytest.mark.parametrize("padding", [None, 2])
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
+@pytest.mark.parametrize("padding", [0, 2])
 @torch.no_grad()
 def test_compiled_generation_with_a_long_static_cache(backend, padding):
     def logits(model, **options):
@@ -183,7 +185,7 @@ def test_compiled_generation_with_a_long_static_cache(backend, padding):
         options |= {"return_dict_in_generate": True, "output_logits": True}
         cache, mask = (
             transformers.StaticCache(model.config, 1100),
-            padding_mask(tokens, padding or 0),
+            padding_mask(tokens, padding),
         )
         steps = model.generate(tokens, attention_mask=mask, past_key_values=cache, **options)
         return torch.cat(steps.logits)

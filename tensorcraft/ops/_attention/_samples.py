@@ -26,6 +26,7 @@ from ...core._sample import (
 )
 from . import _api
 from ._config import AttentionConfig
+from ._expressions import Mask, Score
 from ._gradient import BACKWARD
 from ._gradient_tiling import GradientConfig
 from ._op import ATTENTION
@@ -91,6 +92,22 @@ def attention() -> Iterator[Sample]:
     yield sample("head size 256", _operands(70, 150, BFLOAT16, 256))
     yield sample("head size 512", _operands(70, 50, BFLOAT16, 512))
     yield sample("split keys", _operands(1, 700, BFLOAT16), config=AttentionConfig(split_kv=3))
+    arrays = [*arrays, np.array([0.02, 0.05], FLOAT32), np.arange(277, dtype=np.int32) // 140]
+    yield Sample("attention, score and mask", _in_documents, arrays, _attended_in_documents)
+
+
+def _in_documents(q: Any, k: Any, v: Any, slopes: Any, doc: Any, **options: Any) -> Any:
+    score = Score("score + slopes[head] * (key - query)", slopes=slopes)
+    mask = Mask("doc[query] == doc[key]", doc=doc)
+    return _api.attention(q, k, v, score=score, mask=mask, **options)
+
+
+def _attended_in_documents(
+    q: HostArray, k: HostArray, v: HostArray, slopes: HostArray, doc: HostArray
+) -> list[Expected]:
+    query, key = np.ogrid[: q.shape[2], : k.shape[2]]
+    bias = wide(slopes)[:, None, None] * (key - query)
+    return _attended(q, k, v, mask=np.where(doc[query] == doc[key], bias, -np.inf))
 
 
 def _gradients(
