@@ -7,15 +7,16 @@
 
 namespace tc::attention {
 
-// An array that an expression indexes. One with no axes has one of length 1 here.
-template <class T, int kAxes, bool kIsDense>
+// An array that an expression indexes. One with no axes has one of length 1 here. Offset is i32
+// if that reaches all its elements.
+template <class T, int kAxes, bool kIsDense, class Offset>
 struct Table {
   const T* data;
   Int last[kAxes];  // index
   i64 strides[kAxes];
 
   template <class Index>
-  TC_DEVICE u32 clamped(int axis, Index index) const {
+  TC_DEVICE int clamped(int axis, Index index) const {
     return greater<Index>(lesser<Index>(index, int(last[axis])), 0);
   }
 };
@@ -24,20 +25,21 @@ struct Table {
 
 namespace tc::fn {
 
-template <class T, int kAxes, bool kIsDense, class... Index>
-TC_DEVICE auto element(const attention::Table<T, kAxes, kIsDense>& table, Index... indices) {
-  const T* data = table.data;
+template <class T, int kAxes, bool kIsDense, class Offset, class... Index>
+TC_DEVICE auto element(const attention::Table<T, kAxes, kIsDense, Offset>& table,
+                       Index... indices) {
+  Offset offset = 0;
   int axis = 0;
-  ((data +=
-    table.clamped(axis, indices) * (kIsDense && axis == kAxes - 1 ? 1 : table.strides[axis]),
-    ++axis),
-   ...);
-  return widen(*data);
+  [[maybe_unused]] const auto stride = [&]() -> Offset {
+    return kIsDense && axis == kAxes - 1 ? 1 : table.strides[axis];
+  };
+  ((offset += table.clamped(axis, indices) * stride(), ++axis), ...);
+  return widen(table.data[offset]);
 }
 
 // Where that element would be if the array were contiguous.
-template <class T, int kAxes, bool kIsDense, class... Index>
-TC_DEVICE i64 place(const attention::Table<T, kAxes, kIsDense>& table, Index... indices) {
+template <class T, int kAxes, bool kIsDense, class Offset, class... Index>
+TC_DEVICE i64 place(const attention::Table<T, kAxes, kIsDense, Offset>& table, Index... indices) {
   i64 place = 0;
   int axis = 0;
   ((place = place * (table.last[axis] + 1) + table.clamped(axis, indices), ++axis), ...);

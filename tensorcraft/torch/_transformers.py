@@ -6,6 +6,7 @@ import torch
 
 from ..ops._attention._api import attention
 from ..ops._attention._expressions import Mask
+from ..ops._elementwise._api import elementwise
 from ._transformers_arguments import check_ignorable, refusal
 from ._transformers_band import Band
 from ._transformers_masks import LazyMask, as_additive, make_mask
@@ -31,8 +32,9 @@ def transformers_attention(
     sinks = others.pop("s_aux", None)
     if sinks is None:
         sinks = others.pop("sinks", None)
-    if sinks is not None and getattr(sinks, "shape", None) != query.shape[1:2]:
-        raise refusal(module, "sinks (s_aux) that are not one logit for each head")
+    is_by_token = getattr(sinks, "shape", None) == (*query.shape[:3], 1)
+    if sinks is not None and not is_by_token and getattr(sinks, "shape", None) != query.shape[1:2]:
+        raise refusal(module, "sinks (s_aux) that are not one logit for each head or each query")
     check_ignorable(module, others)
 
     queries, keys = query.shape[2], key.shape[2]
@@ -41,7 +43,7 @@ def transformers_attention(
         if mask.made is not None or mask.shape[2:] != (queries, keys):
             mask = mask.dense()
         elif mask.band is not None:
-            mask, band = None, mask.band
+            band, mask = mask.band, None
         elif bias is not None or indices is not None:
             mask = mask.dense()
         elif sinks is not None:  # they take all the weight of a query with no key
@@ -93,13 +95,18 @@ def transformers_attention(
         value,
         causal=causal,
         window=window,
-        sinks=sinks,
+        sinks=None if is_by_token else sinks,
+        return_lse=is_by_token,
         mask=mask,
         scale=scaling,
         softcap=softcap,
         dropout=dropout,
         deterministic=deterministic,
     )
+    if is_by_token:  # the keys keep this share of each row's weight
+        x, lse = result
+        kept = "x * sigmoid(lse - sinks)"
+        result = elementwise(kept, x=x, lse=lse.unsqueeze(-1), sinks=sinks, out_dtype=x.dtype)
     return result.transpose(1, 2).contiguous(), None
 
 

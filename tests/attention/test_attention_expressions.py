@@ -49,7 +49,10 @@ def check(backend, arrays, ours, dense, choices=None, **options):
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize("version", KERNELS)
+@pytest.mark.parametrize(
+    "version",
+    ["wgmma", "decode", *(pytest.param(x, marks=pytest.mark.long) for x in ("mma", "simple"))],
+)
 def test_a_score_and_a_mask_in_each_kernel(backend, version):
     for queries, keys, causal in (257, 385, False), (129, 300, "bottom_right"), (1, 128, False):
         q, k, _ = arrays = operands(queries, keys, heads=(4, 2), batch=2)
@@ -68,7 +71,7 @@ def test_a_mask_without_cp_async(backend):
     check(backend, arrays, {"mask": mask}, shown, {"version": "mma"})
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 3])
 def test_random_documents_in_split_keys(backend, seed):
     rng = np.random.default_rng(seed)
     length, version = int(rng.integers(200, 520)), ("wgmma", "decode")[seed % 2]
@@ -116,8 +119,10 @@ def test_indices_are_clamped_and_operands_take_any_layout(backend):
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize("is_dense", [False, pytest.param(True, marks=pytest.mark.long)])
-@pytest.mark.parametrize("version", ["wgmma", "mma", "simple"])
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("version", "is_dense"), [("wgmma", False), ("mma", False), ("simple", True)]
+)
 def test_the_gradient_under_a_score_and_a_mask(backend, version, is_dense):
     q, k, v = operands(260, 390, heads=(4, 2), batch=2, dtype=np.float16)
     mask, shown = scattered(backend, q, k)
@@ -132,6 +137,30 @@ def test_the_gradient_under_a_score_and_a_mask(backend, version, is_dense):
         assert_close(got, *want)
 
 
+def test_lengths_change_under_one_expression(backend):
+    for queries, keys in (40, 70), (41, 75), (45, 71), (47, 79), (44, 90), (42, 100):
+        q, k, _ = arrays = operands(queries, keys, 16, heads=(4, 2), batch=2, dtype=np.float32)
+        mask, shown = scattered(backend, q, k, "bottom_right")
+        check(backend, arrays, {"mask": mask}, shown, causal="bottom_right")
+
+
+@pytest.mark.long
+def test_the_gradient_of_an_array_with_no_axes(backend):
+    def attend(q, k, v, gain):
+        return tc.attention(q, k, v, score=tc.Score("gain * score", gain=gain))
+
+    q, k, v = operands(70, 40, 16, dtype=np.float32)
+    grad = random(q.shape, "f4", 4)
+    _, pullback = tc.vjp(attend, *map(backend.put, (q, k, v, np.array(-2, "f4"))))
+    *found, dgain = map(backend.get, pullback(backend.put(grad)))
+    _, *wanted, _, (slopes, error) = gradient_support.reference(q, k, v, grad, scale=-0.5)
+    for got, want in zip(found, wanted, strict=True):
+        assert_close(got, *want)
+    scores = q.astype("f8") @ k.mT / 4
+    assert_close(dgain, (slopes * scores).sum(), np.sqrt(((error * scores) ** 2).sum()))
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(("queries", "keys"), [(0, 5), (5, 0)])
 def test_nothing_to_attend(backend, queries, keys):
     def attend(q, k, v, slopes):

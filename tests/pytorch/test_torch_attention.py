@@ -208,9 +208,10 @@ def bent_by_torch(q, k, v, gain, table, sinks, kept=1):
     return (scores.softmax(3)[..., :-1] * kept) @ v
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("dtype", "tolerance"),
-    [(torch.float64, 1e-11), pytest.param(torch.float16, 1e-2, marks=pytest.mark.long)],
+    [(torch.float64, 1e-11), (torch.float16, 1e-2)],
     ids=str,
 )
 def test_a_scores_arrays_get_gradients_through_dropout(backend, dtype, tolerance):

@@ -51,6 +51,17 @@ def test_what_cannot_change_the_result_is_accepted(backend):
     assert_near(got, want.transpose(1, 2), 1e-5)
 
 
+@pytest.mark.parametrize("shape", [(2,), (1, 2, 4, 1)], ids=["by head", "by query"])
+def test_sinks_train(backend, shape):
+    q, sinks = inputs = leaves(backend, (1, 2, 4, 16), shape)
+    got, _ = transformers_attention(DECODER, q, q, q, None, is_causal=False, sinks=sinks)
+    scores = torch.cat([q @ q.mT / 4, sinks.view(1, 2, -1, 1).expand(1, 2, 4, 1)], 3)
+    want = (scores.softmax(3)[..., :-1] @ q).transpose(1, 2)
+    assert_near(got, want, 1e-5)
+    for pair in zip(*(torch.autograd.grad(x.square().sum(), inputs) for x in (got, want))):
+        assert_near(*pair, 1e-4)
+
+
 def test_only_the_listed_keys_are_attended_to(backend):
     v = torch.tensor([1.0, 2, 4], device=device_of(backend)).view(1, 1, 3, 1).repeat(1, 1, 1, 32)
     indices = torch.tensor([[[0, 2], [1, -1], [0, 2]]], device=v.device)

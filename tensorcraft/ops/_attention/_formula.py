@@ -19,7 +19,7 @@ from ._expressions import POSITIONS, Mask, Score
 class Code(NamedTuple):
     int_type: str
     real_type: str
-    tables: tuple[tuple[str, int, bool], ...]  # the arguments of each one's Table
+    tables: tuple[tuple[str, int, bool, str], ...]  # the arguments of each one's Table
     scalar_types: tuple[str, ...]
     methods: tuple[tuple[str, tuple[str, ...], str], ...]  # name, steps and result
     # For each reading of an array whose gradient is wanted: its name, its place and the term.
@@ -103,13 +103,18 @@ def formula_of(
     code = Code(
         integer.cpp,
         real.cpp,
-        tuple((x.dtype.cpp, x.ndim, bool(x.is_dense(-1))) for x in tables),
+        tuple((x.dtype.cpp, x.ndim, bool(x.is_dense(-1)), _offset_type(x)) for x in tables),
         tuple(x.dtype.cpp for x in scalars),
         tuple(methods),
         uses,
         tuple(emitter.steps),
     )
     return Formula(code, real, used & {*POSITIONS}, slope != SEED, tables, scalars, query_shift)
+
+
+def _offset_type(x: Operand) -> str:
+    first, end = x.span
+    return (dt.INT32 if end - first < 2**31 else dt.INT64).cpp
 
 
 def _uses(

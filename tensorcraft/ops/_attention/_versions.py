@@ -332,7 +332,7 @@ class Wgmma(Version):
     def _reserve(problem: Problem) -> int:
         """The spare registers below which ptxas spills, or serializes the products."""
         gathers = problem.score is not None and len(problem.score.code.tables) > 1
-        base = 56 if problem.mask_kind == "Additive" else 40 if gathers else 32
+        base = 56 if problem.mask_kind == "Additive" or gathers else 32
         return base + 12 * bool(problem.dropout)
 
     @staticmethod
