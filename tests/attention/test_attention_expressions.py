@@ -123,7 +123,9 @@ def test_indices_are_clamped_and_operands_take_any_layout(backend):
 @pytest.mark.parametrize(
     ("version", "is_dense"), [("wgmma", False), ("mma", False), ("simple", True)]
 )
-def test_the_gradient_under_a_score_and_a_mask(backend, version, is_dense):
+def test_the_gradient_under_a_score_and_a_mask(backend, monkeypatch, version, is_dense):
+    # As in large calls, one block takes all the heads that share its keys, and so one list.
+    monkeypatch.setattr("tensorcraft.ops._attention._gradient_tiling._head_splits", lambda *_: 1)
     q, k, v = operands(260, 390, heads=(4, 2), batch=2, dtype=np.float16)
     mask, shown = scattered(backend, q, k)
     _, head, query, key = positions(q, k)
@@ -134,6 +136,16 @@ def test_the_gradient_under_a_score_and_a_mask(backend, version, is_dense):
     )
     dense = np.where(shown, SLOPES[head] / 8 * (key - query), -np.inf)
     for got, want in zip(found, gradient_support.reference(q, k, v, grad, mask=dense)):
+        assert_close(got, *want)
+
+
+@pytest.mark.long
+def test_an_additive_mask_follows_the_score(backend):
+    q, k, v = operands(70, 40, 16, dtype=np.float32)
+    grad, mask = random(q.shape, "f4", 4), random((1, 2, 70, 40), "f4", 6)
+    found, _ = gradient_support.vjp(backend, q, k, v, grad, mask=mask, score=tc.Score("-2 * score"))
+    *wanted, _, of_mask = gradient_support.reference(q, k, v, grad, mask=mask, scale=-0.5)
+    for got, want in zip(found, (*wanted, of_mask), strict=True):
         assert_close(got, *want)
 
 
