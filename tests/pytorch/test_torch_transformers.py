@@ -164,6 +164,7 @@ def mistral_pair(backend, window):
     return eager.to(device_of(backend)), ours.to(device_of(backend))
 
 
+@pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
 @pytest.mark.parametrize("window", [None, 4])
 @pytest.mark.parametrize("is_static", [False, True])
 @torch.no_grad()
