@@ -13,6 +13,7 @@ from .._seeds import add_seed
 from ._append import KV_APPEND
 from ._check import UNREAD
 from ._config import AttentionConfig, AttentionVersion
+from ._expressions import Mask, Score, add_operands
 from ._op import ATTENTION, PAGED, VARLEN
 
 Window = tuple[int | None, int | None]
@@ -25,9 +26,11 @@ def attention(
     *,
     causal: bool | str = False,
     mask: Any = None,
+    score: Score | None = None,
     scale: float | None = None,
     window: Window | None = None,
     softcap: float | None = None,
+    sinks: Any = None,
     dropout: float = 0.0,
     seed: Any = None,
     deterministic: bool = False,
@@ -43,10 +46,13 @@ def attention(
     `h // (query heads / key heads)`. A row with no key to attend to gives zeros.
 
     causal: True, or for unequal lengths "top_left" or "bottom_right".
-    mask: boolean (True attends) or additive; broadcasts to (batch, heads, queries, keys).
+    mask: boolean (True attends) or additive; broadcasts to (batch, heads, queries, keys). Or a
+        `tc.Mask`.
+    score: a `tc.Score`, which changes the scores after `softcap` and before they are masked.
     scale: by default 1 / sqrt(head size).
     window: (left, right) keys on each side of the diagonal, inclusive; None for no limit.
     softcap: scaled scores become `softcap * tanh(score / softcap)` before they are masked.
+    sinks: a logit for each query head, which joins the softmax's sum and has no value.
     dropout: the share of the weights to set to zero. The others are divided by 1 - dropout.
     seed: decides which: an integer, or an array of one int64 that is read on the device. By default
         one is drawn from PyTorch's generator for tensors, and else from NumPy's global one.
@@ -56,8 +62,16 @@ def attention(
     stream: a CuPy or PyTorch stream, or a handle; by default the library's current one.
     """
     inputs = {"q": q, "k": k, "v": v}
-    if mask is not None:
+    numbers: dict[str, Any] = {}
+    score_text = rule = None
+    if isinstance(mask, Mask):
+        rule = add_operands(mask, inputs, numbers)
+    elif mask is not None:
         inputs["mask"] = mask
+    if score is not None:
+        if not isinstance(score, Score):
+            raise TypeError(f"score is a {type(score).__name__}; pass a tc.Score")
+        score_text = add_operands(score, inputs, numbers)
     options = (causal, version, config, None, None)
     return _attend(
         ATTENTION,
@@ -66,13 +80,15 @@ def attention(
         window,
         scale,
         softcap,
+        sinks,
         return_lse,
         out,
         stream,
-        {},
+        numbers,
         dropout,
         seed,
         deterministic,
+        (score_text, rule),
     )
 
 
@@ -89,6 +105,7 @@ def attention_varlen(
     scale: float | None = None,
     window: Window | None = None,
     softcap: float | None = None,
+    sinks: Any = None,
     dropout: float = 0.0,
     seed: Any = None,
     deterministic: bool = False,
@@ -117,6 +134,7 @@ def attention_varlen(
         window,
         scale,
         softcap,
+        sinks,
         return_lse,
         out,
         stream,
@@ -142,6 +160,7 @@ def attention_paged(
     scale: float | None = None,
     window: Window | None = None,
     softcap: float | None = None,
+    sinks: Any = None,
     return_lse: bool = False,
     version: AttentionVersion | str = "auto",
     config: AttentionConfig | None = None,
@@ -176,7 +195,9 @@ def attention_paged(
         max_seqlen_q = _as_hint(max_seqlen_q)
     options = (causal, version, config, max_seqlen_q, None)
     numbers = _cache_scales(inputs, k_scale, v_scale)
-    return _attend(PAGED, inputs, options, window, scale, softcap, return_lse, out, stream, numbers)
+    return _attend(
+        PAGED, inputs, options, window, scale, softcap, sinks, return_lse, out, stream, numbers
+    )
 
 
 def kv_append(
@@ -263,6 +284,7 @@ def _attend(
     window: Any,
     scale: Any,
     softcap: Any,
+    sinks: Any,
     return_lse: bool,
     out: Any,
     stream: Any,
@@ -270,7 +292,10 @@ def _attend(
     dropout: Any = 0.0,
     seed: Any = None,
     deterministic: bool = False,
+    expressions: tuple[str | None, str | None] = (None, None),
 ) -> Any:
+    if sinks is not None:
+        inputs["sinks"] = sinks
     if scale is not None:
         numbers["scale"] = scale = float(as_number(scale, "scale"))
         if not math.isfinite(scale):
@@ -288,6 +313,7 @@ def _attend(
     drops = (type(dropout) is not float or dropout != 0) and _add_dropout(
         inputs, numbers, dropout, seed, stream
     )
-    options = (*options, window, scale is None or bool(scale > 1e-30), drops, deterministic)
+    is_positive = scale is None or bool(scale > 1e-30)
+    options = (*options, window, is_positive, drops, deterministic, *expressions)
     results = call(op, options, inputs, outs, numbers, stream)
     return tuple(results) if return_lse else results[0]

@@ -26,6 +26,7 @@ from ...core._sample import (
 )
 from . import _api
 from ._config import AttentionConfig
+from ._expressions import Mask, Score
 from ._gradient import BACKWARD
 from ._gradient_tiling import GradientConfig
 from ._op import ATTENTION
@@ -42,6 +43,7 @@ def _attended(
     window: tuple[int, int] | None = None,
     softcap: float | None = None,
     return_lse: bool = False,
+    sinks: HostArray | None = None,
 ) -> list[Expected]:
     """Arrays are (..., heads, length, head size), and every query has a key to attend to."""
     dtype, step, group = q.dtype, roundoff(q), q.shape[-3] // k.shape[-3]
@@ -54,6 +56,8 @@ def _attended(
         scores = scores + (np.where(mask, 0, -np.inf) if mask.dtype == bool else wide(mask))
     scores = np.where((-left <= ahead) & (ahead <= (0 if causal else right)), scores, -np.inf)
     lse = np.logaddexp.reduce(scores, -1, keepdims=True)
+    if sinks is not None:
+        lse = np.logaddexp(lse, wide(sinks)[:, None, None])
     weights = np.exp(scores - lse)
 
     # A score errs with the size of its terms.
@@ -84,9 +88,26 @@ def attention() -> Iterator[Sample]:
     yield sample("boolean mask", arrays, mask=random((131, 277), bool))
     yield sample("additive mask", arrays, mask=random((2, 131, 277), FLOAT16))
     yield sample("window, softcap", arrays, causal="bottom_right", window=(40, 0), softcap=5.0)
+    yield sample("sinks", arrays, sinks=np.array([4, 7], FLOAT32))
     yield sample("head size 256", _operands(70, 150, BFLOAT16, 256))
     yield sample("head size 512", _operands(70, 50, BFLOAT16, 512))
     yield sample("split keys", _operands(1, 700, BFLOAT16), config=AttentionConfig(split_kv=3))
+    arrays = [*arrays, np.array([0.02, 0.05], FLOAT32), np.arange(277, dtype=np.int32) // 140]
+    yield Sample("attention, score and mask", _in_documents, arrays, _attended_in_documents)
+
+
+def _in_documents(q: Any, k: Any, v: Any, slopes: Any, doc: Any, **options: Any) -> Any:
+    score = Score("score + slopes[head] * (key - query)", slopes=slopes)
+    mask = Mask("doc[query] == doc[key]", doc=doc)
+    return _api.attention(q, k, v, score=score, mask=mask, **options)
+
+
+def _attended_in_documents(
+    q: HostArray, k: HostArray, v: HostArray, slopes: HostArray, doc: HostArray
+) -> list[Expected]:
+    query, key = np.ogrid[: q.shape[2], : k.shape[2]]
+    bias = wide(slopes)[:, None, None] * (key - query)
+    return _attended(q, k, v, mask=np.where(doc[query] == doc[key], bias, -np.inf))
 
 
 def _gradients(
@@ -99,7 +120,20 @@ def _gradients(
     stream: Any = None,
 ) -> tuple[Any, ...]:
     inputs = dict(zip(("q", "k", "v", "result", "lse", "grad"), arrays))
-    options = (causal, version, config, None, None, None, True, False, deterministic)
+    options = (
+        causal,
+        version,
+        config,
+        None,
+        None,
+        None,
+        True,
+        False,
+        deterministic,
+        None,
+        None,
+        "",
+    )
     return tuple(call(BACKWARD, options, inputs, out or (None,) * 3, stream=stream))
 
 

@@ -331,7 +331,9 @@ class Wgmma(Version):
     @staticmethod
     def _reserve(problem: Problem) -> int:
         """The spare registers below which ptxas spills, or serializes the products."""
-        return (56 if problem.mask_kind == "Additive" else 32) + 12 * bool(problem.dropout)
+        gathers = problem.score is not None and len(problem.score.code.tables) > 1
+        base = 56 if problem.mask_kind == "Additive" or gathers else 32
+        return base + 12 * bool(problem.dropout)
 
     @staticmethod
     def _spare(tiling: Tiling, problem: Problem) -> int:
@@ -355,8 +357,9 @@ def _slab_registers(tiling: Tiling, problem: Problem) -> int:
 
 
 def _extra(problem: Problem) -> int:
-    """The registers that a mask, a page table or dropout takes."""
-    mask = {"None": 0, "Bits": 8, "Additive": 24}[problem.mask_kind]
+    """The registers that a mask, a score, a page table or dropout takes."""
+    mask = {"None": 0, "Bits": 8, "Rule": 8, "Additive": 24}[problem.mask_kind]
+    mask += 8 * (problem.score is not None)
     return mask + 8 * (problem.form == "paged") + 16 * bool(problem.dropout)
 
 
