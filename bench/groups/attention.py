@@ -4,16 +4,15 @@ A shape reads batch x query heads / key heads x queries x keys, then the head si
 """
 
 import functools
-import os
 from dataclasses import replace
 from typing import Any, NamedTuple
-from unittest import mock
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 import tensorcraft as tc
+from tensorcraft.runtime._settings import Settings, current_settings, using
 
 from ..cases import Case, Expected, Group, Work
 from ..timing import Call, Inputs
@@ -129,9 +128,15 @@ def portable_case(shape: Shape) -> Case:
     )
 
 
+@functools.cache
+def _as_turing(settings: Settings) -> Settings:
+    """TENSORCRAFT_ARCH would also reach the other cases, whose threads compile meanwhile."""
+    return settings.renewed().changed(arch=tc.CudaArch.SM_75, _executors={})
+
+
 def turing_case(shape: Shape) -> Case:
     def attend(*arrays: Any, **options: Any) -> Any:
-        with mock.patch.dict(os.environ, TENSORCRAFT_ARCH="sm_75"):
+        with using(_as_turing(current_settings())):
             return tc.attention(*arrays, causal=shape.causal, **options)
 
     return replace(

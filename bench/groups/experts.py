@@ -162,7 +162,7 @@ GROUPS = (
             grouped_case(128, 32768, 2048, 768),
             grouped_case(128, 4096, 1536, 2048, "nn"),
             grouped_case(128, 512, 1536, 2048),
-            grouped_case(1024, 16384, 256, 256),
+            grouped_case(1000, 16384, 256, 256),
         ],
     ),
     Group(

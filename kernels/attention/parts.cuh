@@ -11,7 +11,6 @@ namespace tc::attention {
 // A lane's kWidth neighbouring columns of a part.
 template <class Real, int kWidth>
 struct Part {
-  static constexpr int kChunk = 8;                         // loads in flight
   static constexpr int kMostWarps = kWidth == 1 ? 16 : 8;  // their parts take shared memory
 
   RowTotal<Real> total = {minus_infinity(), 0};
@@ -57,8 +56,8 @@ struct Part {
     if (lse.data != nullptr && column == 0) *lse.row(batch, head, query) = end.lse;
   }
 
- private:
-  template <class Load>
+  // One warp's work, with kChunk loads in flight.
+  template <int kChunk = 8, class Load>
   static TC_DEVICE Part join(int first, int end, int stride, Load load) {
     Part joined;
     for (; first < end; first += kChunk * stride) {

@@ -8,6 +8,7 @@ namespace tc {
 // One number for each axis, outermost first: a shape, strides or a position.
 template <int kRank>
 struct Axes {
+  static_assert(kRank > 0);  // NVRTC refuses an empty array, and the simulator's compiler would not
   i64 at[kRank];
 };
 

@@ -39,7 +39,9 @@ def latent(lengths, heads=16, new=1, dtype=bfloat16):
 def test_latent_decoding(backend, is_view):
     paged = latent([0, 150, 33]).narrow_values(512, of_keys=is_view)
     launches = paged.check(backend, config={"shares": 3})
-    assert main_launch(launches).shared_bytes < 100 * 1024  # there is no tile of values
+    main = main_launch(launches)
+    with_values = main.config.stages * main.config.block_n * 2 * (576 + 512)
+    assert main.shared_bytes < with_values
 
 
 @hopper

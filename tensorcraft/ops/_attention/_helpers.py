@@ -23,7 +23,8 @@ from ._problem import (
 )
 
 _THREADS = 256
-_SPLITS_PER_WARP = 8  # as Part::kChunk
+_SPLITS_PER_WARP = 8  # as in Part::join
+_MOST_PARTS_OF_A_WARP = 10  # on average, that it merges alone
 
 
 def copy_lines(
@@ -145,20 +146,22 @@ def merge_shares(
         "sinks": counts_struct(problem.sinks),
         "query_starts": counts_struct(problem.query_starts),
         "sharing": sharing,
+        "sequences": problem.sequences,
         "heads": heads,
         "group": problem.group,
         "queries": problem.queries,
         "usual_rows": usual_rows,
         "value_size": problem.out.shape[3],
     }
-    types = _merging_types(problem)
-    kernel = task_kernel(
-        "attention", "merge_shares", types, kBlockM=block_m, kPaddedValueSize=padded
-    )
-    blocks = problem.sequences * heads * usual_rows * ceil_div(padded, 128)
-    # Twice the mean number of parts, since one sequence may have most of them.
-    threads = _merging_threads(ceil_div(2 * sharing["count"], problem.sequences), 8)
-    builder.launch(kernel, blocks, threads, [task])
+    parts_of_row = ceil_div(sharing["count"], problem.sequences)
+    has_many = bool(parts_of_row > _MOST_PARTS_OF_A_WARP)
+    constants = {"kBlockM": block_m, "kPaddedValueSize": padded, "kManyParts": has_many}
+    kernel = task_kernel("attention", "merge_shares", _merging_types(problem), **constants)
+    jobs = problem.sequences * heads * usual_rows * ceil_div(padded, 128)
+    if has_many:  # twice the mean number of parts, since one sequence may have most of them
+        builder.launch(kernel, jobs, _merging_threads(2 * parts_of_row, 8), [task])
+    else:
+        builder.launch(kernel, ceil_div(jobs, 4), 4 * 32, [task])
 
 
 def _merging_types(problem: Problem) -> dict[str, str]:

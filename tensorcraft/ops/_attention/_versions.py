@@ -217,6 +217,13 @@ class Decode(Mma):
         n = 32 if problem.key_bytes <= 512 else 16
         while m > 16 and not self._fits({"block_m": m, "block_n": n}, problem, device):
             m //= 2
+        if problem.looks_latent and device.features.has_mma:
+            # Fewer, larger blocks leave fewer parts, which are long. On an H200 that gains 4% with
+            # 16 heads and 24% with 128.
+            fitting = (
+                x for x in (64, 32) if self._fits({"block_m": m, "block_n": x}, problem, device)
+            )
+            n = next(fitting, n)
         return [(m, n)]
 
     def complete(self, fields: dict[str, Any], problem: Problem, device: Device) -> Tiling:
@@ -226,6 +233,10 @@ class Decode(Mma):
         fields = {"warp_m": 16, "column_warps": warps, **fields}
         # A latent stage is waited for half a step sooner.
         deepest = 3 + problem.looks_latent if device.features.has_mma else 1
+        if problem.k.dtype.size == 1 and problem.key_bytes > 128:
+            # Widening needs two warps for each of an SM's schedulers, and a third stage would
+            # crowd some out: 171 us against 139 (H200, 64 sequences of 4096, size 128).
+            deepest = min(deepest, 2)
         for stages in range(deepest, 0, -1):
             tiling = super().complete({"stages": stages, **fields}, problem, device)
             if self.footprint(tiling, problem, device).shared_bytes <= device.shared_bytes:
@@ -266,7 +277,9 @@ class Wgmma(Version):
         require_readable_cache(self, problem)
         # For each height, the widest step that leaves registers to spare and fits shared memory.
         presets = []
-        for m in (128, 192, 64) if sum(problem.padded_sizes) <= 192 else (128, 64):
+        # A taller tile is less often hidden wholly, or shown wholly.
+        may_be_tall = sum(problem.padded_sizes) <= 192 and not problem.lists_steps
+        for m in (128, 192, 64) if may_be_tall else (128, 64):
             tilings = (Tiling(block_m=m, block_n=n, stages=2) for n in (128, 112, 96, 80, 64, 32))
             for tiling in tilings:
                 fits = self.footprint(tiling, problem, device).shared_bytes <= device.shared_bytes

@@ -15,7 +15,7 @@ from ...runtime._dtypes import FLOAT32
 from ...runtime._errors import ConfigError
 from ...runtime._plan import TensorMap
 from ...runtime._sizes import apply
-from .._gemm._cost import L2_BYTES_PER_CLOCK, slowest
+from .._gemm._cost import slowest
 from .._gemm._pack import pack_side
 from .._gemm._problem import Side
 from .._gemm._route import Route
@@ -39,7 +39,10 @@ _TILES = (
     {"block_m": 32, "block_n": 128, "ping_pong": True, "cluster": 1},
     {"block_m": 32, "block_n": 64, "ping_pong": True, "cluster": 1},
 )
-_CLOCKS_PER_STORED_ROW = 5  # of 128 columns; an estimate
+# These three are fitted to an H200.
+_L2_BYTES_PER_CLOCK = 52
+_CLOCKS_PER_STORED_ROW = 8  # of 128 columns
+_CLOCKS_PER_SHARED_TILE = 1000  # the blocks of a cluster wait for each other
 # No ping-pong, since a consumer that dequantizes needs the other to issue while it waits.
 _QUANTIZED_TILES = tuple(
     {"block_m": m, "block_n": n, "block_k": 128, "ping_pong": False, "cluster": 1}
@@ -268,11 +271,12 @@ def _tile_clocks(tiling: Tiling, width: int, shape: Shape, device: Device) -> fl
         nominal * costs.math_factor + costs.per_step,
         costs.per_stage + (weights + width * line) / costs.bytes_per_clock,
         # Unlike gemm's, neighbouring blocks seldom ask L2 for the same lines at once.
-        (weights + width / tiling.cluster * line) / L2_BYTES_PER_CLOCK,
+        (weights + width / tiling.cluster * line) / _L2_BYTES_PER_CLOCK,
         (costs.latency + costs.multicast_latency * (tiling.cluster > 1)) / (tiling.stages - 1),
     )
     stores = 0 if tiling.ping_pong else width * tiling.slabs * _CLOCKS_PER_STORED_ROW
-    return ceil_div(shape.k, tiling.block_k) * step + stores + costs.per_tile
+    waits = _CLOCKS_PER_SHARED_TILE * (tiling.cluster > 1)
+    return ceil_div(shape.k, tiling.block_k) * step + stores + waits + costs.per_tile
 
 
 def _mappable(builder: PlanBuilder, side: Side, k_major_only: bool) -> tuple[Side, Access]:

@@ -172,6 +172,8 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
 def reorder(
     builder: PlanBuilder, target: Operand, source: Operand, order: Operand, back: bool
 ) -> None:
+    if source.ndim == 2:
+        source, target = source.with_axis(0), target.with_axis(0)
     *batches, rows, columns = source.shape
     count = source.size // rows * ceil_div(rows, _REORDERED_ROWS)
     task = {

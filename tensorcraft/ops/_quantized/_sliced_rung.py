@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...core._builder import PlanBuilder, ceil_div
+from ...core._builder import PlanBuilder, ceil_div, round_up
 from ...core._footprint import Footprint
 from ...core._select import Unsupported
 from ...jit._render import KernelSpec
@@ -32,6 +32,11 @@ _CHOICES = {
     "cluster_k": (1, 2, 4),
     "stages": (1, 2, 3, 4),
 }
+_SHAPES = (  # rows, warps and the blocks of a cluster
+    *((m, warps, 1) for m in (64, 32, 16) for warps in (16, 8)),
+    (64, 4, 1),
+    (32, 8, 2),
+)
 _REGISTERS = 128  # so that an SM holds 16 warps
 _SPARE_REGISTERS = 24  # what a thread needs besides its sums and operands
 _ISSUE_RATE = 3  # of an SM's four instructions in a clock
@@ -55,19 +60,10 @@ class SlicedK(Rung):
         return QuantizedRoute(dtype, dtype, format=weight.format, transposed=False)
 
     def presets(self, route: Route) -> Sequence[dict[str, Any]]:
-        shapes = [
-            (64, 16, 1),
-            (64, 8, 1),
-            (64, 4, 1),
-            (32, 16, 1),
-            (32, 8, 1),
-            (16, 16, 1),
-        ]
-        shapes += [(16, 8, 1), (64, 16, 2), (64, 8, 2)]
         return [
             {"block_m": m, "block_n": n, "block_k": warps * COLUMNS, "cluster_k": cluster}
             for n in _CHOICES["block_n"]
-            for m, warps, cluster in shapes
+            for m, warps, cluster in _SHAPES
             if m * n <= 1024
         ]
 
@@ -104,10 +100,11 @@ class SlicedK(Rung):
     def cycles(self, setup: Setup, problem: Problem, device: Device) -> float:
         tiling, format = setup.tiling, weight_of(problem).format
         blocks = ceil_div(tiling.tile_count(problem) * tiling.cluster, device.sm_count)
-        resident = self.footprint(setup, problem).blocks_per_sm(device)
+        # The kernel may take _REGISTERS, but ptxas keeps to this estimate.
+        registers = min(round_up(_registers(tiling, setup.route, 2), 8), _REGISTERS)
+        footprint = self.footprint(setup, problem)._replace(registers=registers)
+        resident = footprint.blocks_per_sm(device)
         waves = ceil_div(blocks, resident)
-        if device.features.has_dependent_launch:  # they crowd where the last kernel leaves room
-            blocks = max(blocks, min(2, resident))
         # The busiest SM's warps take so many turns in all, each at 128 of K.
         turns = blocks * ceil_div(problem.k, COLUMNS * tiling.cluster_k * tiling.split_k)
         fragments, columns = tiling.block_m // 2, tiling.block_n // 8
