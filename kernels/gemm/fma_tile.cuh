@@ -5,6 +5,18 @@
 
 namespace tc::gemm {
 
+// The compiler fuses the two, except in tc.batch_invariant(), where it must be asked to.
+template <class Sum>
+TC_DEVICE void add_product(Sum& sum, Sum a, Sum b) {
+#ifdef TC_EXPLICIT_FMA
+  if constexpr (!kIsInteger<Sum>) {
+    sum = fma(a, b, sum);
+    return;
+  }
+#endif
+  sum += a * b;
+}
+
 // One step of both operands, widened, with K outermost so that a thread reads its share of a
 // column of A and a row of B in 16-byte pieces.
 template <class Config>
@@ -101,7 +113,7 @@ struct FmaTile {
       const int line = turn / kLength, step = turn % kLength;
       const int place = line % 2 == 0 ? step : kLength - 1 - step;
       const int i = kByColumns ? place : line, j = kByColumns ? line : place;
-      sums[i][j] += slice.a[i / kStripM][i % kStripM] * slice.b[j / kStripN][j % kStripN];
+      add_product(sums[i][j], slice.a[i / kStripM][i % kStripM], slice.b[j / kStripN][j % kStripN]);
     }
   }
 

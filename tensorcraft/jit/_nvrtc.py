@@ -73,10 +73,10 @@ def _bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")  # a path may hold what the locale cannot decode
 
 
-def cache_key(source: str, target: str) -> str:
-    return repr((source, target, version(), OPTIONS))
+def cache_key(source: str, target: str, extra: Sequence[str] = ()) -> str:
+    return repr((source, target, version(), (*OPTIONS, *extra)))
 
 
-def cached_cubin(source: str, name: str, target: str) -> _cache.Entry:
-    key = cache_key(source, target)
-    return _cache.cached(key, ".cubin", lambda: compile_cubin(source, name, target).image)
+def cached_cubin(source: str, name: str, target: str, extra: Sequence[str] = ()) -> _cache.Entry:
+    key = cache_key(source, target, extra)
+    return _cache.cached(key, ".cubin", lambda: compile_cubin(source, name, target, extra).image)

@@ -32,6 +32,14 @@ class KernelSpec:
     # For each parameter that is a struct: its place, and the C++ name of each of its words.
     structs: tuple[tuple[int, tuple[str, ...]], ...] = ()
     headers: Headers = field(default=(), repr=False)  # from tc.override_kernels
+    # Only an fma() is fused. Which other products the compiler fuses with a sum depends on the code
+    # around them, so two kernels might round one expression differently.
+    explicit_fma: bool = field(default=False, repr=False)
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """For NVRTC."""
+        return ("-fmad=false",) if self.explicit_fma else ()
 
     def __hash__(self) -> int:
         return self._hash
@@ -64,6 +72,7 @@ def render(
     """
     text = _template(spec.template).render(dict(spec.values), name=spec.name)
     lines = [f"#define {flag} {int(value)}" for flag, value in flags.items()]
+    lines += ["#define TC_EXPLICIT_FMA"] * spec.explicit_fma
     seen: set[str] = set()
     read = functools.partial(_read, roots, dict(spec.headers))
     if prelude:

@@ -101,7 +101,7 @@ class CudaExecutor:
 
     def cubin(self, spec: KernelSpec) -> Entry:
         source = render(spec, self.device.features.flags())
-        return _nvrtc.cached_cubin(source, spec.name, self.target)
+        return _nvrtc.cached_cubin(source, spec.name, self.target, spec.options)
 
     def _kernel(self, launch: Launch) -> tuple[int, bool]:
         spec, compiled = launch.kernel, False

@@ -41,7 +41,8 @@ def compile_launch(arch, launch):
     """The cubin of one launch, which must draw no C75xx note (serialized wgmma) from ptxas."""
     device = DEVICES[parse_arch(arch, "arch")]
     source = render(launch.kernel, device.features.flags())
-    cubin = _nvrtc.compile_cubin(source, launch.kernel.name, compile_target(device))
+    target = compile_target(device)
+    cubin = _nvrtc.compile_cubin(source, launch.kernel.name, target, launch.kernel.options)
     assert not re.search(r"C75\d\d", cubin.log), cubin.log
     return cubin
 
