@@ -34,6 +34,7 @@ class PlanBuilder:
         self.executor = executor  # only a user's kernel needs it, to read its own signature
         self.tuning = tuning
         self.headers: Headers = ()
+        self.is_invariant = False  # a row's bits must not depend on the rest of its batch
         # For tc.tune: the Tunable whose version was left open, and this builder as it was then.
         self.open_choice: tuple[Any, PlanBuilder] | None = None
         self.in_place: set[tuple[int, int]] = set()
@@ -88,7 +89,11 @@ class PlanBuilder:
                 packed.append(parameter if isinstance(parameter, TensorMap) else _word(parameter))
         values = concrete(kernel.values)
         kernel = dataclasses.replace(
-            kernel, values=values, structs=tuple(structs), headers=self.headers
+            kernel,
+            values=values,
+            structs=tuple(structs),
+            headers=self.headers,
+            explicit_fma=self.is_invariant,
         )
         kernel = _interned(kernel)
         geometry = (blocks, 1, 1), (threads, 1, 1), tuple(packed), shared_bytes, cluster

@@ -99,6 +99,8 @@ class Op:
     # Those of runtime/_dtypes.RARE that its arrays may have; others are refused before `infer`.
     # An input may then be of a CONJUGATED type, if that is listed, but an `out` never is.
     rare_dtypes: tuple[DType, ...] = ()
+    # Its `plan` heeds PlanBuilder.is_invariant. tc.batch_invariant() leaves other records alone.
+    can_be_invariant: bool = False
     size_options: tuple[str, ...] = ()  # those that change from call to call, as lengths do
     # For a user's kernel, which sees only pointers: the option that names the arrays it writes.
     # Its arrays may have any dtype and any overlap, and it has no results to infer.

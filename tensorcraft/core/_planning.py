@@ -44,13 +44,14 @@ class Planner(NamedTuple):
     tuning: TuningFile | None = None
     executor: Any = None
     headers: Headers = ()
+    is_invariant: bool = False
     copied: frozenset[int] = frozenset()  # inputs that overlap an `out`, and are copied aside first
 
     def builder(self, request: Request) -> tuple[PlanBuilder, list[Operand]]:
         """One that has the launches, and the results."""
         op, count = self.op, len(request.arrays)
         builder = PlanBuilder(self.device, count + len(request.outs), self.tuning, self.executor)
-        builder.headers = self.headers
+        builder.headers, builder.is_invariant = self.headers, self.is_invariant
         if op.pointer_names is not None:
             results = [out for out in request.outs if out]
         else:

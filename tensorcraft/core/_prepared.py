@@ -62,7 +62,8 @@ class Prepared:
         if planner is None:
             executor = settings.executor(device)
             tuning = settings.tuning_file(device)
-            planner = Planner(op, executor.device, tuning, executor, settings.headers)
+            is_invariant = settings.is_invariant and op.can_be_invariant
+            planner = Planner(op, executor.device, tuning, executor, settings.headers, is_invariant)
             settings.planners[op, device] = planner
         types = dict(zip(numbers, map(type, numbers.values()))) if numbers else {}
         given = [None if out is None else True for out in outs]

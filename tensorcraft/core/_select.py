@@ -172,8 +172,21 @@ class Tunable(abc.ABC):
         return trial
 
 
-def select(builder: PlanBuilder, problem: Tunable, version: str, config: Any) -> None:
+# Takes the place of Tunable.quickest, and of quickest_in_bucket.
+Rule = Callable[[Any, Device, str, Any], Choice]
+
+
+def select(
+    builder: PlanBuilder,
+    problem: Tunable,
+    version: str,
+    config: Any,
+    invariant_rule: Rule | None = None,
+) -> None:
     """Adds the launches: a stored winner's, if the caller has left the whole choice open."""
+    if builder.is_invariant:  # a winner is for one size, and may sum in any order
+        _add_quickest(builder, problem, version, config, invariant_rule)
+        return
     if version == "auto" and config is None:
         builder.open_choice = problem, builder.copy()
         if _add_winner(builder, problem):
@@ -195,10 +208,12 @@ def _add_winner(builder: PlanBuilder, problem: Tunable) -> bool:
     return False
 
 
-def _add_quickest(builder: PlanBuilder, problem: Tunable, version: str, config: Any) -> None:
+def _add_quickest(
+    builder: PlanBuilder, problem: Tunable, version: str, config: Any, rule: Rule | None = None
+) -> None:
     sizes, trial = problem.sizes, builder.copy()
     kind = concrete(problem.resized((ANY_SIZE,) * len(sizes)))
-    if decided := decide(_table(kind, (builder.device, version, config)), sizes):
+    if decided := decide(_table(kind, (builder.device, version, config), rule), sizes):
         with contextlib.suppress(ConfigError):
             decided.variant.add_launches(trial, problem, decided.tiling)
             workspace = trial.scratch_bytes - builder.scratch_bytes
@@ -206,7 +221,7 @@ def _add_quickest(builder: PlanBuilder, problem: Tunable, version: str, config: 
                 builder.take_over(trial)
                 return
     # A limit lies within the bucket, or the call is wrong, and the error must show its own sizes.
-    choice = concrete(problem).quickest(builder.device, version, config)
+    choice = (rule or type(problem).quickest)(concrete(problem), builder.device, version, config)
     choice.variant.add_launches(builder, problem, choice.tiling)
 
 
@@ -225,6 +240,7 @@ class _Table:
 
     kind: Tunable
     asked: tuple[Device, str, Any]  # with the version and the config
+    rule: Rule | None
     known: dict[Hashable, _Decided | None] = dataclasses.field(default_factory=dict, compare=False)
 
     def __call__(self, sizes: tuple[int, ...]) -> _Decided | None:
@@ -234,7 +250,8 @@ class _Table:
         except KeyError:
             stand_in, decided = self.kind.resized(buckets), None
         with contextlib.suppress(ConfigError):
-            variant, tiling, _, workspace, _ = stand_in.quickest_in_bucket(*self.asked)
+            choose = self.rule or type(stand_in).quickest_in_bucket
+            variant, tiling, _, workspace, _ = choose(stand_in, *self.asked)
             decided = _Decided(variant, tiling, 0 < workspace <= stand_in.workspace_limit)
         _bounded.store(self.known, buckets, decided, _MAX_BUCKETS)
         return decided
@@ -275,6 +292,10 @@ def require_fields(variant: str, given: Iterable[str], fields: Sequence[str]) ->
             raise ConfigError(
                 f"{name} does not apply to {variant}, whose fields are {', '.join(fields)}"
             )
+
+
+def refuse_when_invariant(what: str, why: str, way_out: str) -> ConfigError:
+    return ConfigError(f"{what} cannot be used inside tc.batch_invariant(): {why}; {way_out}")
 
 
 def main_launch(launches: Iterable[Launch], config_types: tuple[type, ...]) -> Launch | None:

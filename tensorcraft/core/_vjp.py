@@ -40,7 +40,9 @@ def vjp(operation: Callable[..., Any], /, *args: Any, **options: Any) -> tuple[A
         cast = _autocast(whole)
         uncast.update({n: x.dtype for n, x in whole.inputs.items() if cast.inputs[n] is not x})
         trained = in_training(cast, [name for name in names if name])
-        with using(settings):
+        inner = current_settings()  # the function may have entered tc.batch_invariant() itself
+        is_same = inner.is_invariant == settings.is_invariant
+        with using(settings if is_same else inner.changed(on_call=settings.on_call)):
             results = call(*trained)
         seen.append((trained, results, results[: len(whole.outs)]))
         return seen[0][2]

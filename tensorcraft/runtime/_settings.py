@@ -1,4 +1,4 @@
-"""Where calls run: on a GPU or on the simulator, as the environment and tc.simulate say."""
+"""Where and how calls run, as the environment, tc.simulate and tc.batch_invariant say."""
 
 import contextlib
 import contextvars
@@ -53,6 +53,7 @@ class Settings:
         self.planners: dict[Hashable, Any] = {}
         self.replays: dict[Hashable, Any] = {}
         self.headers: Headers = getattr(_override.get(), "headers", ())  # that replace ours
+        self.is_invariant: bool = getattr(_override.get(), "is_invariant", False)
 
     def renewed(self) -> "Settings":
         """With the same executors. It has no plans yet, and will read the tuning files anew."""
@@ -104,25 +105,37 @@ def _arch_variable(name: str) -> CudaArch | None:
 
 
 class _Edited(NamedTuple):
-    """An override, or none, with the headers of tc.override_kernels."""
+    """An override, or none, with what tc.override_kernels and tc.batch_invariant add to it."""
 
     inner: Any
     headers: Headers
+    is_invariant: bool
+
+    @classmethod
+    def current(cls) -> "_Edited":
+        outer = _override.get()
+        if isinstance(outer, _Edited):
+            return outer
+        return cls(outer, getattr(outer, "headers", ()), getattr(outer, "is_invariant", False))
+
+    def as_override(self) -> "_Edited | Settings":
+        """Settings that replace the environment's are short-lived, and must not be remembered."""
+        return self.settings() if isinstance(self.inner, Settings) else self
 
     def settings(self) -> Settings:
         token = _override.set(self.inner)
         try:
-            return current_settings().renewed().changed(headers=self.headers)
+            fresh = current_settings().renewed()
+            return fresh.changed(headers=self.headers, is_invariant=self.is_invariant)
         finally:
             _override.reset(token)
 
 
 def with_headers(headers: Headers) -> "_Edited | Settings":
     """The current override, with these headers in place of any of the same names."""
-    outer = _override.get()
-    headers = tuple((dict(getattr(outer, "headers", ())) | dict(headers)).items())
-    edited = _Edited(outer.inner if isinstance(outer, _Edited) else outer, headers)
-    return edited.settings() if isinstance(outer, Settings) else edited
+    outer = _Edited.current()
+    headers = tuple((dict(outer.headers) | dict(headers)).items())
+    return outer._replace(headers=headers).as_override()
 
 
 # The variables are read on every call, so that setting one takes effect at once. os.environ.get
@@ -164,9 +177,10 @@ def reread_tuning_files() -> None:
 
 @contextlib.contextmanager
 def using(override: _Simulation | _Edited | Settings) -> Iterator[None]:
-    headers = getattr(_override.get(), "headers", ())
-    if headers and not hasattr(override, "headers"):  # tc.simulate, inside tc.override_kernels
-        override = _Edited(override, headers)
+    if isinstance(override, _Simulation):  # it keeps what the blocks around it have added
+        outer = _Edited.current()
+        if outer.headers or outer.is_invariant:
+            override = outer._replace(inner=override)
     token = _override.set(override)
     try:
         yield
@@ -184,4 +198,15 @@ def simulate(arch: str | int = "sm_90", *, races: bool | None = None) -> Iterato
     if races not in (None, False, True):
         raise TypeError(f"races is {races!r}; pass True or False")
     with using(_Simulation(parse_arch(arch, "the simulated architecture"), races)):
+        yield
+
+
+@contextlib.contextmanager
+def batch_invariant() -> Iterator[None]:
+    """Inside the block, a row's bits do not depend on the rest of its batch.
+
+    That holds for this thread's products, experts, norms, softmax, attention and elementwise
+    operations, at some cost in speed. docs/batch-invariance.md says exactly what is promised.
+    """
+    with using(_Edited.current()._replace(is_invariant=True).as_override()):
         yield

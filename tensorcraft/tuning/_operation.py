@@ -39,6 +39,11 @@ Tolerances = tuple[float | None, float | None]
 
 @contextlib.contextmanager
 def operation_subject(call: Callable[[], Any], tolerances: Tolerances) -> Iterator["Operation"]:
+    if current_settings().is_invariant:
+        raise ValueError(
+            "tc.batch_invariant() uses no tuned choice, so there is nothing to tune inside it; "
+            "call tc.tune outside the block"
+        )
     seen: list[tuple[Prepared, Call]] = []
     with rehearsing(lambda *call: seen.append(call), current_settings().renewed()):
         call()

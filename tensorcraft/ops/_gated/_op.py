@@ -1,17 +1,19 @@
 """tc.gated_linear, its record and its gradient."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...core._autocast import narrowed
 from ...core._builder import PlanBuilder
 from ...core._call import NO_NUMBERS, call
+from ...core._copy import copy_into
 from ...core._expression._functions import ACTIVATIONS
 from ...core._nested import add_step
 from ...core._op import Array, Autocast, Call, Gradient, Op, Request, Result, Saved, Work
 from ...core._sample import samples_beside
 from ...core._select import Unsupported
+from ...runtime._dtypes import real_of
 from ...runtime._operand import Operand
 from .._elementwise._evaluate import wide
 from .._elementwise._gradient import expression_gradients
@@ -95,7 +97,9 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
         add_step(builder, GEMM, arrays, {}, out, form="linear", epilogue=epilogue, version="auto")
 
     out, *kept = results
-    if kept:
+    if builder.is_invariant:
+        _gate_unrounded(builder, multiply, activation, weights, results)
+    elif kept:
         for weight, product in zip(weights, kept):
             multiply(weight, product)
         products = dict(zip(("gate", "up"), kept))
@@ -103,6 +107,28 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
     else:
         multiply(weights[1], out)
         multiply(weights[0], out, f"{activation}(acc) * up", up=out)
+
+
+def _gate_unrounded(
+    builder: PlanBuilder,
+    multiply: Callable[..., None],
+    activation: str,
+    weights: Sequence[Operand],
+    results: Sequence[Operand],
+) -> None:
+    """Gives the fused kernel's bits, since neither product is rounded before the gate."""
+    out, *kept = results
+    up = builder.scratch(out.shape, real_of(out.dtype))
+    multiply(weights[1], up)
+    if not kept:
+        multiply(weights[0], out, f"{activation}(acc) * up", up=up)
+        return
+    gate = builder.scratch(out.shape, up.dtype)
+    multiply(weights[0], gate)
+    products = {"gate": gate, "up": up}
+    add_step(builder, ELEMENTWISE, products, {}, out, expression=f"{activation}(gate) * up")
+    for target, product in zip(kept, products.values()):
+        copy_into(builder, target, product)
 
 
 def _for_training(whole: Call, _: Collection[str]) -> Call:
@@ -154,4 +180,5 @@ GATED_LINEAR = Op(
     ),
     autocast=Autocast(_autocast),
     work=_work,
+    can_be_invariant=True,
 )

@@ -12,6 +12,7 @@ from . import _gradient
 from ._check import Options, check_product, infer_product
 from ._complex import plan_complex
 from ._emulated import plan_emulated
+from ._in_order import require_invariant_form
 from ._planner import Product, plan_problem
 from ._problem import Problem
 from ._variants import VARIANTS
@@ -20,6 +21,8 @@ from ._variants import VARIANTS
 def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
     problem = check_product(builder, request, *results).simplified()
     options = request.options
+    if builder.is_invariant:
+        require_invariant_form(problem, options.precision)
 
     def plan_real(real: Problem) -> None:
         if options.precision == "emulated":
@@ -76,4 +79,5 @@ GEMM = Op(
     axes=_axes,
     work=_work,
     rare_dtypes=(*COMPLEXES, *CONJUGATED.values()),
+    can_be_invariant=True,
 )

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...core._buckets import bucket, keeping_lines, resized
@@ -15,6 +15,7 @@ from ...runtime._operand import Operand
 from ...runtime._sizes import concrete
 from ...runtime._tuning_file import shape_key
 from ._config import GemmVersion
+from ._in_order import choices_in_order
 from ._menu import MOST_ROWS, Menu, row_bucket
 from ._problem import Problem
 from ._reduce import reduce_parts
@@ -27,6 +28,8 @@ _FEW_ROWS = 4
 
 def plan_problem(builder: PlanBuilder, product: "Product", version: Any, config: Any) -> None:
     problem, version = product.problem, GemmVersion(version).value
+    if builder.is_invariant:
+        product = replace(product, is_in_order=True)
     if problem.out.size and problem.k:
         select(builder, product, version, config)
         return
@@ -41,6 +44,7 @@ def plan_problem(builder: PlanBuilder, product: "Product", version: Any, config:
 @dataclass(frozen=True)
 class Product(Tunable):
     problem: Problem
+    is_in_order: bool = field(default=False, kw_only=True)  # see _in_order.py
 
     @property
     def variants(self) -> Sequence[Variant]:
@@ -48,6 +52,11 @@ class Product(Tunable):
 
     def suits(self, variant: Variant) -> bool:
         return variant.name != SlicedK.version or is_thin(self.problem)
+
+    def choices(self, device: Device, version: str, config: Any) -> list[Choice]:
+        if self.is_in_order:
+            return choices_in_order(self, device, version, config)
+        return super().choices(device, version, config)
 
     @property
     def key(self) -> str:
@@ -107,11 +116,14 @@ class Product(Tunable):
         if self._has_menu(sizes):
             rows = _FEW_ROWS if self._is_few(m) else row_bucket(m)
         columns = _fine_bucket(n)
+        depth = (
+            k if self.is_in_order else bucket(k)
+        )  # the steps that it may take depend on all of K
         return (
             *map(bucket, batches),
             keeping_lines(m, rows, size) if m_is_dense else rows,
             keeping_lines(n, columns, size) if n_is_dense else columns,
-            keeping_lines(k, bucket(k), size) if k_is_dense else bucket(k),
+            keeping_lines(k, depth, size) if k_is_dense else depth,
         )
 
     @functools.cached_property
@@ -129,7 +141,8 @@ class Product(Tunable):
     @property
     def kernels_off_menu(self) -> int:
         """For a few rows of a wide type, which cost less on sliced_k than in a tile of 16."""
-        return int(self.problem.a.dtype.size >= 4 and not self.problem.allows_tf32)
+        is_wide = self.problem.a.dtype.size >= 4 and not self.problem.allows_tf32
+        return int(is_wide and not self.is_in_order)
 
     def _is_few(self, rows: int) -> bool:
         return self.kernels_off_menu > 0 and rows <= _FEW_ROWS

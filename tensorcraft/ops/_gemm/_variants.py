@@ -73,7 +73,9 @@ class RungVariant(Variant):
             return self.rung.loader != Loader() or not is_shallow(problem)
         return not isinstance(self.rung, SlicedK)
 
-    def choices_with(self, tiling: Tiling, problem: Problem, device: Device) -> list[Choice]:
+    def choices_with(
+        self, tiling: Tiling, problem: Problem, device: Device, in_any_orientation: bool = False
+    ) -> list[Choice]:
         """Those that need no other kernel than this tiling's."""
         # A menu may lack a tile for this many rows, which then do better on those for 64.
         is_between = _TINY // 4 < problem.m <= _TINY // 2
@@ -81,7 +83,7 @@ class RungVariant(Variant):
             setup, oriented = self.rung.set_up_for(tiling, problem, device)
         except ConfigError:
             return []
-        is_usual = is_between or tiling.swap_operands in _swaps(problem, {})
+        is_usual = in_any_orientation or is_between or tiling.swap_operands in _swaps(problem, {})
         if tiling.max_block_n:
             setups = self._refitted(setup, oriented, device)
         else:

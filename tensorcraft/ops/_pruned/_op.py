@@ -91,6 +91,7 @@ PRUNED_GEMM = Op(
     plan=_plan,
     samples=samples_beside(__name__, "pruned_gemm"),
     variants=VARIANTS,
+    can_be_invariant=True,
 )
 
 

@@ -1,8 +1,9 @@
 """Turns a row operation into launches of the one skeleton, kernels/rows/skeleton.cuh."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from ...core._builder import PlanBuilder, Struct, ceil_div
+from ...core._builder import MAX_BLOCKS, PlanBuilder, Struct, ceil_div
 from ...core._structs import axes
 from ...jit._render import KernelSpec
 from ...runtime._dtypes import FLOAT64, FLOATS, names
@@ -38,7 +39,10 @@ def launch_rows(builder: PlanBuilder, operation: RowFunction, rows: Rows) -> Non
     rows = _merged(rows)
     if rows.scales:
         operation = replace(operation, struct={"scales": array_struct(rows.scales, rows.out.ndim)})
-    config = concrete(_config.choose(_demand(rows), builder.device))
+    demand = _demand(rows)
+    if builder.is_invariant:  # a few rows must be shared out as many would be
+        demand = replace(demand, rows=MAX_BLOCKS)
+    config = concrete(_config.choose(demand, builder.device))
     if config.team != "split":
         _launch(builder, operation, rows, config, "Both")
         return
@@ -52,7 +56,8 @@ def _merged(rows: Rows) -> Rows:
     fields = "x", "out", "residual", "sum", "scales"
     arrays = {name: x for name in fields if (x := getattr(rows, name))}
     merged = merge_axes(list(arrays.values()), rows.out.ndim - 1)
-    return replace(rows, **dict(zip(arrays, merged)))
+    changes: dict[str, Any] = dict(zip(arrays, merged))
+    return replace(rows, **changes)
 
 
 def _demand(rows: Rows) -> Demand:

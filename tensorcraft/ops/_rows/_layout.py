@@ -20,6 +20,7 @@ class Rows:
     weight: Operand | None = None
     bias: Operand | None = None
     scales: Operand | None = None  # receives a number for each row
+    is_scalar: bool = False  # it uses no vectors, even where the layouts allow them
 
     @property
     def length(self) -> int:
@@ -36,6 +37,8 @@ class Rows:
     @property
     def width(self) -> int:
         """The elements in a vector: 16 bytes of `x`, or one if the layouts allow no more."""
+        if self.is_scalar:
+            return 1
         arrays = (self.x, self.out, self.residual, self.sum, *self.terms)
         dense = all(array.is_dense(-1) for array in arrays if array)
         storable = self.sum is None or self._in_phase(self.sum)

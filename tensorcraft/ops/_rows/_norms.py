@@ -13,6 +13,7 @@ from ...core._sample import samples_beside
 from ...runtime._dtypes import FLOAT32, real_of
 from ...runtime._operand import Operand
 from ...runtime._plan import Address, Scalar
+from ._invariant import aligned_input, launch_invariant
 from ._launch import RowFunction, launch_rows, require_float
 from ._layout import Rows
 from ._norm_gradient import norm_gradient
@@ -117,10 +118,7 @@ def _plan(
     require_float(x, "x")
     if x.ndim == 0:
         raise ValueError("x has no axes, and a norm needs one; pass x.reshape(1)")
-    norm = {
-        **{role: _term(operands.get(role), role, x) for role in ("weight", "bias")},
-        "eps": Scalar(0, real_of(x.dtype)),
-    }
+    terms = {role: _checked_term(operands.get(role), role, x) for role in ("weight", "bias")}
     if residual:
         if residual.dtype != x.dtype:
             raise TypeError(f"residual is {residual.dtype}, but x is {x.dtype}; convert one")
@@ -131,14 +129,21 @@ def _plan(
         builder.allow_in_place(residual or x, result)
     if x.size == 0:
         return
+    if builder.is_invariant:
+        terms = {role: term and aligned_input(builder, term, x) for role, term in terms.items()}
+    norm = {
+        **{role: _term_struct(term) for role, term in terms.items()},
+        "eps": Scalar(0, real_of(x.dtype)),
+    }
     total = results[1] if residual else None
-    rows = Rows(x, results[0], residual, total, operands.get("weight"), operands.get("bias"))
-    launch_rows(builder, RowFunction(name, "normalization/norm.cuh", cpp, norm), rows)
+    rows = Rows(x, results[0], residual, total, terms["weight"], terms["bias"])
+    launch = launch_invariant if builder.is_invariant else launch_rows
+    launch(builder, RowFunction(name, "normalization/norm.cuh", cpp, norm), rows)
 
 
-def _term(term: Operand | None, role: str, x: Operand) -> Struct:
+def _checked_term(term: Operand | None, role: str, x: Operand) -> Operand | None:
     if term is None:
-        return {"data": 0, "step": 0}
+        return None
     if term.shape != x.shape[-1:]:
         raise ValueError(
             f"{role} has shape {term.shape}; pass one of shape {x.shape[-1:]}, x's last axis"
@@ -147,7 +152,11 @@ def _term(term: Operand | None, role: str, x: Operand) -> Struct:
         raise TypeError(
             f"{role} is {term.dtype}; convert it to x's dtype, {x.dtype}, or to float32"
         )
-    return {"data": Address.of(term), "step": term.strides[0]}
+    return term
+
+
+def _term_struct(term: Operand | None) -> Struct:
+    return {"data": Address.of(term), "step": term.strides[0]} if term else {"data": 0, "step": 0}
 
 
 def _autocast(dtypes: Mapping[str, str], _: str) -> Mapping[str, str]:
@@ -176,6 +185,7 @@ def _record(name: str, cpp: str) -> Op:
         gradient=norm_gradient(is_centered, adds),
         autocast=Autocast(_autocast) if adds else None,
         axes=_axes,
+        can_be_invariant=True,
     )
 
 

@@ -13,6 +13,7 @@ from ...runtime._operand import Operand
 from .._elementwise._evaluate import converted
 from ._backward_launch import Gradients, launch_backward
 from ._columns import launch_columns, suits_columns
+from ._invariant import launch_invariant
 from ._launch import RowFunction, launch_rows, require_float
 from ._layout import Rows
 
@@ -43,7 +44,9 @@ def _plan(
     if out.size == 0:
         return
     x, out = _with_axis_last(axis, x, out)
-    if suits_columns(out, builder.device.sm_count):
+    if builder.is_invariant:
+        launch_invariant(builder, function, Rows(x, out))
+    elif suits_columns(out, builder.device.sm_count):
         launch_columns(builder, function, x, out)
     else:
         launch_rows(builder, function, Rows(x, out))
@@ -102,6 +105,7 @@ def _record(name: str, cpp: str) -> Op:
         samples=samples_beside(__name__, name),
         gradient=Gradient(lambda _: ("x",), lambda *_: ("result",), backward),
         axes=_axes,
+        can_be_invariant=True,
     )
 
 
