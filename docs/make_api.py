@@ -68,6 +68,7 @@ TOPICS = (
     Topic("Quantized weights", "quantized-weights.md", "quantize_weight QuantizedWeight"),
     Topic("Gradients", "gradients.md", "vjp"),
     Topic("Changing sizes", "changing-sizes.md", "warmup"),
+    Topic("Batch invariance", "batch-invariance.md", "batch_invariant"),
     Topic("PyTorch", "pytorch.md", "tensorcraft.torch"),
     Topic(
         "Your own kernels",

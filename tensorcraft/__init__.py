@@ -106,7 +106,7 @@ from .runtime._info import (
     device_info as device_info,
 )
 from .runtime._overriding import override_kernels as override_kernels
-from .runtime._settings import simulate as simulate
+from .runtime._settings import batch_invariant as batch_invariant, simulate as simulate
 from .runtime._tensor import (
     Tensor as Tensor,
     TensorBF16 as TensorBF16,

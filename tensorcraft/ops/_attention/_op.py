@@ -22,6 +22,7 @@ from ._check import Options, check_problem, infer_results
 from ._config import AttentionConfig, AttentionVersion
 from ._cost import MAX_SPLIT_BYTES, tilings
 from ._gradient import GRADIENT, batch_axes
+from ._invariant import invariant_choice
 from ._launch import add_launches
 from ._problem import UNLIMITED, CacheScale, Dropout, Form, Problem
 from ._versions import Decode, Mma, Simple, Tiling, Version, Wgmma
@@ -151,7 +152,7 @@ def _plan(form: Form, builder: PlanBuilder, request: Request, results: Sequence[
             builder, Simple(), tiling, replace(problem, q=q, k=k, mask=None, rule=None, score=None)
         )
         return
-    select(builder, _Attending(problem), version, config)
+    select(builder, _Attending(problem), version, config, invariant_choice)
 
 
 def _narrow_all(dtypes: Mapping[str, str], target: str) -> Mapping[str, str]:
@@ -193,6 +194,7 @@ def _record(name: str, form: Form, *inputs: str) -> Op:
         size_options={"varlen": ("max_seqlen_q", "max_seqlen_k"), "paged": ("max_seqlen_q",)}.get(
             form, ()
         ),
+        can_be_invariant=True,
     )
 
 

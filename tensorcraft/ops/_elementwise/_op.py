@@ -61,4 +61,5 @@ ELEMENTWISE = Op(
     gradient=GRADIENT,
     axes=_axes,
     rare_dtypes=RARE,
+    can_be_invariant=True,
 )

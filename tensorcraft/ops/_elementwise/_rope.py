@@ -152,4 +152,5 @@ ROPE = Op(
     plan=_plan,
     samples=samples_beside(__name__, "rope"),
     gradient=Gradient(lambda _: ("x",), lambda *_: _TABLES, _backward),
+    can_be_invariant=True,
 )

@@ -13,6 +13,7 @@ from ...runtime._operand import Operand
 from .._conv._input_gradient import add_zeros
 from ._config import GroupedConfig
 from ._gate import add_gate
+from ._invariant import invariant_choice
 from ._layer import DIFFERENTIABLE, INPUTS, ORDERS, Layer, check_shapes, dense_arrays, split_layer
 from ._moe_gradient import backward
 from ._op import VARIANTS
@@ -74,12 +75,14 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
     routing = Routing.sort(builder, layer.experts, layer.number)
     # The second product overwrites the gathered tokens.
     gathered, gated = layer.scratch(builder, hidden), layer.scratch(builder, inner)
+    # A fused gate rounds once less, and whether a tiling can fuse it depends on the rows.
+    may_fuse = not kept and not builder.is_invariant
 
     def steps(builder: PlanBuilder, method: Method) -> None:
         groups = method.tiled(builder, routing.groups, layer.rows)
         routing.gather(builder, layer.x, gathered, groups)
         fused = Product(gathered, layer.gate_up, gated, activation)
-        if not kept and method.can_gate(fused):
+        if may_fuse and method.can_gate(fused):
             method.multiply(builder, fused, groups, 0)
         else:
             products = kept[0] if kept else layer.scratch(builder, 2 * inner)
@@ -88,8 +91,8 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
         method.multiply(builder, Product(gated, layer.down, gathered), groups, 1)
         routing.combine(builder, gathered, out, layer.weights)
 
-    shapes = [Shape.of(layer.gate_up, gates=not kept), Shape.of(layer.down)]
-    select(builder, layer.problem("moe", shapes, steps), version, config)
+    shapes = [Shape.of(layer.gate_up, gates=may_fuse), Shape.of(layer.down)]
+    select(builder, layer.problem("moe", shapes, steps), version, config, invariant_choice)
 
 
 def _for_training(whole: Call, _: Collection[str]) -> Call:
@@ -119,4 +122,5 @@ MOE = Op(
     ),
     autocast=Autocast(_autocast),
     work=_work,
+    can_be_invariant=True,
 )

@@ -17,6 +17,7 @@ from ._check import require_countable, require_indices, require_sizes
 from ._config import GroupedConfig
 from ._groups import Groups, read_starts
 from ._hopper import Hopper
+from ._invariant import invariant_choice
 from ._problem import Grouped, Method, Product
 from ._quantized_rungs import OF_QUANTIZED
 from ._rungs import ALONG_K, OF_ROWS
@@ -130,7 +131,7 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
 
     variants = QUANTIZED_VARIANTS if form else VARIANTS
     problem = Grouped("grouped_gemm", variants, a.dtype, rows, count, (product.shape,), steps)
-    select(builder, problem, version, config)
+    select(builder, problem, version, config, invariant_choice)
 
 
 def _plan_weight(builder: PlanBuilder, request: Request, results: Sequence[Operand]) -> None:
@@ -198,6 +199,7 @@ GROUPED_GEMM = Op(
     ),
     autocast=Autocast(_autocast),
     work=_work,
+    can_be_invariant=True,
 )
 WEIGHT_GRADIENT = Op(
     name="grouped_gemm_weight_gradient",

@@ -259,4 +259,5 @@ QUANTIZED_LINEAR = Op(
     autocast=Autocast(_autocast),
     axes=_axes,
     work=_work,
+    can_be_invariant=True,
 )
