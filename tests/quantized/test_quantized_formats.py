@@ -109,6 +109,7 @@ def test_values_at_the_ends_of_the_range(backend):
         ((64,), "int4", {}, ValueError, r"shape \(64,\); pass \(out, in\)"),
         ((8, 64), "int4", {"group_size": 24}, ValueError, "group_size is 24; use a multiple of 16"),
         ((8, 64), "int4", {"group_size": 0}, ValueError, "group_size is 0"),
+        ((8, 64), "int4", {"group_size": -1.0}, TypeError, "group_size is a float"),
         ((8, 64), "mxfp4", {"group_size": 64}, ValueError, "mxfp4's is 32"),
         ((8, 64), "int4", {"dtype": np.float32}, TypeError, "dtype is float32"),
     ],
@@ -167,6 +168,12 @@ def test_checkpoints_are_read_with_no_gpu(put):
     arrays, values = gptq(natural, offset=0)
     weight = Weight.from_gptq(*map(put, arrays), checkpoint_format="gptq_v2")
     assert np.array_equal(values_of(weight), values) and weight.group_size == 128
+
+
+def test_an_expert_is_one_integer():
+    weight = tc.QuantizedWeight.from_dict(random_saved("int8", (2, 8, 32), 32))
+    with pytest.raises(TypeError, match="expert is a slice"):
+        weight[:1]
 
 
 def test_words_spelled_out():

@@ -47,6 +47,18 @@ def test_gradients(layer, is_compiled):
             assert_near(*pair)
 
 
+def test_an_expert_is_chosen_in_a_compiled_graph(layer):
+    x, weight, values, _ = layer
+    experts = tc.quantize_weight(torch.stack([0 * values, values]).bfloat16(), weight.kind)
+
+    def function(x):
+        return tc.linear(x, experts[-1]).view(-1, experts.shape[1])
+
+    torch.compiler.reset()
+    got = torch.compile(function, fullgraph=True, backend="aot_eager")(x)
+    assert_near(got, x.double().flatten(0, 1) @ experts[1].dequantize().double().T)
+
+
 def test_autocast_and_vmap(layer):
     x, weight, values, _ = layer
     x = x.detach()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...core._op import Request, Result
+from ...core._require import require_axes, require_indices, require_one_float
 from ...runtime import _dtypes as dt
 from ...runtime._operand import Operand
 from ...runtime._plan import Scalar, Word
@@ -144,22 +145,6 @@ def standard_view(x: Operand, name: str, axes: tuple[str, ...]) -> Operand:
     return (x.with_axis(0) if axes == PACKED else x).permuted([0, 2, 1, 3])
 
 
-def require_axes(x: Operand, name: str, axes: tuple[str, ...]) -> None:
-    if x.ndim != len(axes):
-        raise ValueError(
-            f"{name} has shape {x.shape}, but needs {len(axes)} axes: ({', '.join(axes)})"
-        )
-
-
-def require_one_float(arrays: Mapping[str, Operand]) -> None:
-    (first, x), *others = arrays.items()
-    if x.dtype not in dt.FLOATS:
-        raise TypeError(f"{first} is {x.dtype}; use one of {dt.names(dt.FLOATS)}")
-    for name, other in others:
-        if other.dtype != x.dtype:
-            raise TypeError(f"{first} is {x.dtype}, but {name} is {other.dtype}; convert one")
-
-
 def require_cache_dtypes(others: Mapping[str, Operand], k: Operand, v: Operand) -> None:
     """Caches have the dtype of the other arrays, or both the same 8-bit one."""
     if k.dtype not in dt.FP8:
@@ -227,8 +212,7 @@ def check_starts(arrays: Mapping[str, Operand], name: str) -> Operand:
 
 def _indices(arrays: Mapping[str, Operand], name: str, axes: tuple[str, ...]) -> Operand:
     x = arrays[name]
-    if x.dtype not in (dt.INT32, dt.INT64):
-        raise TypeError(f"{name} is {x.dtype}; use int32 or int64")
+    require_indices(x, name)
     require_axes(x, name, axes)
     return x
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-from ...runtime._dtypes import INT32, INT64
+from ...core._require import require_axes
 from ...runtime._operand import Operand
-from .._attention._check import require_axes
 from ._groups import MOST_ROWS
 
 
@@ -25,11 +24,6 @@ def require_sizes(arrays: Mapping[str, Operand], axes: Mapping[str, str]) -> dic
                     f"as ({axes[owner]}); they must agree on {axis}"
                 )
     return lengths
-
-
-def require_indices(x: Operand, name: str) -> None:
-    if x.dtype not in (INT32, INT64):
-        raise TypeError(f"{name} is {x.dtype}; use int32 or int64")
 
 
 def require_countable(count: int, what: str) -> None:

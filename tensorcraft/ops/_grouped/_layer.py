@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from ...core._builder import PlanBuilder
 from ...core._expression._functions import ACTIVATIONS
 from ...core._op import Request
+from ...core._require import require_indices, require_one_float
 from ...runtime._operand import Operand
-from .._attention._check import require_one_float
 from .._gemm._pack import aligned_scratch
 from .._rows._launch import require_float
-from ._check import require_countable, require_indices, require_sizes
+from ._check import require_countable, require_sizes
 from ._op import QUANTIZED_VARIANTS, VARIANTS
 from ._problem import Grouped, Method, Shape
 from ._weights import Quantized, Weights, as_dense, checked_weights, split_weight

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from ...core._autocast import narrowed
 from ...core._builder import PlanBuilder
 from ...core._call import NO_NUMBERS, call
+from ...core._fill import add_zeros
 from ...core._op import Autocast, Call, Gradient, Op, Request, Result, Work
 from ...core._sample import samples_beside
 from ...core._select import select
 from ...runtime._operand import Operand
-from .._conv._input_gradient import add_zeros
 from ._config import GroupedConfig
 from ._gate import add_gate
 from ._layer import DIFFERENTIABLE, INPUTS, ORDERS, Layer, check_shapes, dense_arrays, split_layer

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from ...core._builder import PlanBuilder
 from ...core._call import NO_NUMBERS, call
+from ...core._fill import add_zeros
 from ...core._op import Array, Op, Request, Result, Saved
 from ...core._sample import samples_beside
 from ...core._select import select
 from ...runtime._operand import Operand
-from .._conv._input_gradient import add_zeros
 from ._gate import add_gate_gradient
 from ._layer import DIFFERENTIABLE, INPUTS, ORDERS, Layer, check_shapes, dense_arrays, split_layer
 from ._op import add_weight_gradient, like_weight

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 from ...core._autocast import narrowed
 from ...core._builder import PlanBuilder
 from ...core._call import NO_NUMBERS, call
+from ...core._fill import add_zeros
 from ...core._memory_order import order_like
 from ...core._op import Array, Autocast, Gradient, Op, Request, Result, Saved, Work
+from ...core._require import require_indices, require_one_float
 from ...core._sample import samples_beside
 from ...core._select import select
 from ...runtime._operand import Operand
-from .._attention._check import require_one_float
-from .._conv._input_gradient import add_zeros
-from ._check import require_countable, require_indices, require_sizes
+from ._check import require_countable, require_sizes
 from ._config import GroupedConfig
 from ._groups import Groups, read_starts
 from ._hopper import Hopper

@@ -2,11 +2,11 @@
 
 import functools
 import math
-import operator
 from typing import Any, NamedTuple
 
 from ...core._builder import PlanBuilder, Struct, ceil_div
 from ...core._copy import copy_into
+from ...core._expression._operands import as_integer
 from ...runtime import _dtypes as dt
 from ...runtime._operand import ALIGNMENT, Operand
 from ...runtime._plan import Address
@@ -81,10 +81,22 @@ def spelled(kind: str, shape: tuple[int, ...], group_size: int, dtype: str) -> s
     return f"{kind} {group_size} {dtype} " + "x".join([str(int(n)) for n in shape])
 
 
+class Fields(NamedTuple):
+    kind: str
+    shape: tuple[int, ...]
+    group_size: int
+    dtype: str
+
+
+def fields_of(text: str) -> Fields:
+    """What `spelled` was given. Unlike `parsed`, torch.compile can trace it."""
+    kind, group_size, dtype, shape = text.split()
+    return Fields(kind, tuple([int(n) for n in shape.split("x")]), int(group_size), dtype)
+
+
 @functools.lru_cache(maxsize=1024)
 def parsed(text: str) -> Form:
-    kind, group_size, dtype, shape = text.split()
-    return checked_form(kind, tuple(map(int, shape.split("x"))), int(group_size), dtype)
+    return checked_form(*fields_of(text))
 
 
 def checked_form(kind: Any, shape: tuple[int, ...], group_size: Any, dtype: Any) -> Form:
@@ -94,7 +106,7 @@ def checked_form(kind: Any, shape: tuple[int, ...], group_size: Any, dtype: Any)
         raise ValueError(
             f"the weight has shape {shape}; pass (out, in) or (experts, out, in), each below 2^30"
         )
-    group_size = operator.index(group_size)
+    group_size = as_integer(group_size, "group_size")
     if kind == "mxfp4" and group_size != MX_GROUP:
         raise ValueError(f"group_size is {group_size}, but mxfp4's is {MX_GROUP}; leave it out")
     if group_size < 1 or (group_size % LEAST_GROUP and group_size < shape[-1]):

@@ -1,7 +1,6 @@
 """Weights from the tensors of checkpoints, and to and from our own saved form."""
 
 import contextlib
-import operator
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core._builder import ceil_div, next_power_of_two
+from ...core._expression._operands import as_integer
 from ...core._op import Array
 from ...runtime import _dtypes as dt
 from ...runtime._imports import with_imported
@@ -74,6 +74,8 @@ def from_gptq(
 ) -> Parts:
     if checkpoint_format not in _GPTQ_ZERO_OFFSETS:
         raise ValueError(f'checkpoint_format is {checkpoint_format!r}; use "gptq" or "gptq_v2"')
+    if group_size is not None:
+        group_size = as_integer(group_size, "group_size")
 
     def convert(arrays: _Arrays) -> Parts:
         experts, groups, rows = _check_factors(arrays)
@@ -157,7 +159,7 @@ def from_saved(state: Mapping[str, Any]) -> Parts:
     for name in _FIELDS:
         if name not in state:
             raise ValueError(f"the saved weight has no {name}; pass all that to_dict gave")
-    shape = tuple(map(operator.index, state["shape"]))
+    shape = tuple(as_integer(n, "a length of shape") for n in state["shape"])
     form = checked_form(state["kind"], shape, state["group_size"], state["dtype"])
     kinds = _saved_arrays(form)
     for name in {*state, *kinds} - {"version", "order", *_FIELDS}:
@@ -275,7 +277,7 @@ def _sorted_groups(
         )
     groups = g_idx.tolist()
     counts = Counter(groups)
-    size = max(counts[0], 1) if group_size is None else operator.index(group_size)
+    size = max(counts[0], 1) if group_size is None else group_size
     for group, count in sorted(counts.items()):
         wanted = max(0, min(size, columns - group * size)) if group >= 0 else 0
         if count != wanted:

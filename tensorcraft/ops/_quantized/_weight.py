@@ -1,15 +1,15 @@
 """tc.quantize_weight and its result, tc.QuantizedWeight."""
 
 import math
-import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...core._call import call
-from ...core._vjp import _with_dtype
+from ...core._described import described
+from ...core._expression._operands import as_integer
 from . import _interchange
 from ._conversions import DEQUANTIZE, QUANTIZE_WEIGHT
-from ._format import BITS, MX_GROUP, parsed, spelled
+from ._format import BITS, MX_GROUP, fields_of, parsed, spelled
 from ._layout import indices_like, is_tensor
 
 _USUAL_GROUP = 128
@@ -30,20 +30,20 @@ class QuantizedWeight:
     @property
     def kind(self) -> str:
         """One of "int4", "int8", "fp8" and "mxfp4"."""
-        return self._form.split()[0]
+        return fields_of(self._form).kind
 
     @property
     def group_size(self) -> int:
-        return int(self._form.split()[1])
+        return fields_of(self._form).group_size
 
     @property
     def dtype(self) -> str:
         """What `dequantize` gives by default: "float16" or "bfloat16"."""
-        return self._form.split()[2]
+        return fields_of(self._form).dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple([int(n) for n in self._form.split()[3].split("x")])
+        return fields_of(self._form).shape
 
     @property
     def nbytes(self) -> int:
@@ -95,13 +95,14 @@ class QuantizedWeight:
         return QuantizedWeight(self._form, move(self._data), order)
 
     def __getitem__(self, expert: int) -> "QuantizedWeight":
-        shape = self.shape
+        kind, shape, group_size, dtype = fields_of(self._form)
         if len(shape) != 3:
             raise TypeError(f"the weight has shape {shape}, so there are no experts to index")
-        if not -shape[0] <= operator.index(expert) < shape[0]:
+        expert = as_integer(expert, "expert")
+        if not -shape[0] <= expert < shape[0]:
             raise IndexError(f"expert is {expert}, but the weight has {shape[0]}")
-        form = spelled(self.kind, shape[1:], self.group_size, self.dtype)
-        return QuantizedWeight(form, self._data[operator.index(expert)], self._order)
+        form = spelled(kind, shape[1:], group_size, dtype)
+        return QuantizedWeight(form, self._data[expert], self._order)
 
     def swapaxes(self, first: int, second: int) -> "SwappedWeight":
         """With axes 1 and 2, a view of shape (experts, in, out) for `grouped_gemm`."""
@@ -179,17 +180,18 @@ def quantize_weight(
     group_size: a multiple of 16, or -1 for whole rows. By default 128, and for mxfp4 always 32.
     dtype: of the scales and the values. By default float16 for a float16 weight, else bfloat16.
     """
-    described = weight if hasattr(weight, "shape") else _with_dtype(weight, "weight")
+    view = weight if hasattr(weight, "shape") else described(weight, "weight")
     if kind not in BITS:
         raise ValueError(f"kind is {kind!r}; use one of {', '.join(BITS)}")
-    shape = tuple(described.shape)
+    shape = tuple(view.shape)
     if len(shape) not in (2, 3):
         raise ValueError(f"weight has shape {shape}; pass (out, in) or (experts, out, in)")
     if group_size is None:
         group_size = MX_GROUP if kind == "mxfp4" else _USUAL_GROUP
-    group_size = max(shape[-1], 1) if group_size == -1 else operator.index(group_size)
+    group_size = as_integer(group_size, "group_size")
+    group_size = max(shape[-1], 1) if group_size == -1 else group_size
     if dtype is None:
-        dtype = "float16" if _name(described.dtype) == "float16" else "bfloat16"
+        dtype = "float16" if _name(view.dtype) == "float16" else "bfloat16"
     if _name(dtype) not in ("float16", "bfloat16"):
         raise TypeError(f"dtype is {_name(dtype)}; use float16 or bfloat16")
     form = spelled(kind, shape, group_size, _name(dtype))
