@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ...core._builder import PlanBuilder, Struct, ceil_div
 from ...core._copy import copy_into
-from ...core._map import Formula, launch_map
+from ...core._fill import add_zeros
 from ...core._task import task_kernel
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
@@ -199,8 +199,8 @@ class _Launcher:
         builder, problem = self._builder, self._problem
         assert problem.score is not None
         sums = {name: builder.scratch(x.shape, problem.score.real) for name, x in results.items()}
-        for x in sums.values():  # a map needs an input, but this one reads none
-            launch_map(builder, "clear", Formula("0.0f"), x, [x])
+        for x in sums.values():
+            add_zeros(builder, x)
         tiling, uses = mask_tiling(problem, self._tiling), problem.score.code.uses
         blocks = self._query_heads * ceil_div(problem.queries, tiling.own)
         if uses and blocks > 0:

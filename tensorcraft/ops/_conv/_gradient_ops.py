@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from ...core._builder import PlanBuilder
 from ...core._call import call
+from ...core._fill import add_zeros
 from ...core._op import Op, Request, Result, Work
 from ...core._sample import samples_beside
 from ...core._select import Tunable, Variant, select
@@ -17,7 +18,7 @@ from ...runtime._dtypes import TF32
 from ...runtime._operand import Operand
 from ._check import Options, check_convolution, infer_convolution, memory_order
 from ._config import ConvVersion
-from ._input_gradient import add_input_gradient, add_zeros
+from ._input_gradient import add_input_gradient
 from ._problem import Convolution
 from ._task import VARIANTS, Convolving
 from ._weight_direct import WeightDirect, WeightNaive

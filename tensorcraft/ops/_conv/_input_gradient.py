@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from ...core._builder import PlanBuilder, ceil_div, gcd
 from ...core._copy import copy_into
+from ...core._fill import add_zeros
 from ...core._fusion import Output
-from ...core._map import Formula, launch_map
 from ...core._select import select
 from ...core._structs import space
 from ...jit._render import KernelSpec
@@ -77,10 +77,6 @@ def add_input_gradient(builder: PlanBuilder, conv: Convolution, version: str, co
         select(builder, Convolving(back), version, config)
     if target is not result:
         copy_into(builder, result, target)
-
-
-def add_zeros(builder: PlanBuilder, target: Operand) -> None:
-    launch_map(builder, "fill", Formula("0.0f"), target, [target])  # a map needs an input
 
 
 def _part_of(target: Operand, conv: Convolution, y: _Phase, x: _Phase) -> Scattered:

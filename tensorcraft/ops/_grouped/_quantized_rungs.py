@@ -7,7 +7,7 @@ from ...core._builder import PlanBuilder, ceil_div
 from ...core._config import require_multiple
 from ...core._fusion import Output
 from ...runtime._arch import Device
-from ...runtime._dtypes import FLOAT32, FLOAT64
+from ...runtime._dtypes import real_of
 from ...runtime._operand import Operand
 from .._gemm._problem import Problem, Side
 from .._gemm._route import Route
@@ -20,7 +20,7 @@ from .._quantized._rungs import (
 )
 from ._groups import ROW_UNIT, Groups
 from ._problem import Grouped, Product, Shape
-from ._rungs import Cut, GroupedRung, OnRung, groups_of
+from ._rungs import Cut, GroupedRung, OnRung, groups_of, stand_in_operands
 from ._weights import Quantized
 
 
@@ -88,10 +88,7 @@ class _OnQuantizedRung(OnRung):
 
     def _stand_in(self, problem: Grouped, shape: Shape, rows: int) -> Problem:
         assert shape.format is not None
-        a, b, out = (
-            Operand.contiguous(0, (problem.busy_groups, *sizes), problem.dtype)
-            for sizes in ((rows, shape.k), (shape.n, shape.k), (rows, shape.n))
-        )
+        a, b, out = stand_in_operands(problem, shape, problem.busy_groups, rows)
         weights = QuantizedSide(b, format=shape.format, transposed=not shape.is_k_major)
         return _swapped(a, weights, out)
 
@@ -102,8 +99,7 @@ class _OnQuantizedRung(OnRung):
 
 
 def _swapped(a: Operand, weights: Side, out: Operand, groups: Groups | None = None) -> Problem:
-    sums = FLOAT64 if a.dtype == FLOAT64 else FLOAT32
-    return Problem(weights, Cut(a, groups=groups), Output(out.transposed(), sums))
+    return Problem(weights, Cut(a, groups=groups), Output(out.transposed(), real_of(a.dtype)))
 
 
 OF_QUANTIZED = tuple(map(_OnQuantizedRung, (_Mma(), _TensorCore(), _Fma())))

@@ -11,7 +11,7 @@ from ...core._config import require_multiple
 from ...core._fusion import Output
 from ...core._select import Choice, Unsupported, require_fields, workable_choices
 from ...runtime._arch import Device
-from ...runtime._dtypes import FLOAT32, FLOAT64
+from ...runtime._dtypes import real_of
 from ...runtime._errors import ConfigError
 from ...runtime._operand import Operand
 from ...runtime._plan import Address, TensorMap
@@ -155,6 +155,12 @@ def groups_of(side: Side) -> Groups:
     return side.groups
 
 
+def stand_in_operands(problem: Grouped, shape: Shape, count: int, rows: int) -> list[Operand]:
+    """`a`, `b` and `out`, for `count` products of this many rows."""
+    sizes = (rows, shape.k), (shape.n, shape.k), (rows, shape.n)
+    return [Operand.contiguous(0, (count, *x), problem.dtype) for x in sizes]
+
+
 class OnRung(GroupedVariant):
     def __init__(self, rung: GroupedRung) -> None:
         self.rung, self.name = rung, rung.version
@@ -185,10 +191,7 @@ class OnRung(GroupedVariant):
     def _stand_in(self, problem: Grouped, shape: Shape, rows: int) -> Problem:
         """A batch of products, as if all the groups had this many rows."""
         count = problem.groups if self.is_along_k else problem.busy_groups
-        a, b, out = (
-            Operand.contiguous(0, (count, *sizes), problem.dtype)
-            for sizes in ((rows, shape.k), (shape.n, shape.k), (rows, shape.n))
-        )
+        a, b, out = stand_in_operands(problem, shape, count, rows)
         if self.is_along_k:
             a, b, out = out.transposed(), a.transposed(), b
         return self._problem(a, b, out)
@@ -196,7 +199,7 @@ class OnRung(GroupedVariant):
     def _problem(self, a: Operand, b: Operand, out: Operand, groups: Any = None) -> Problem:
         cut = Cut(a, is_cut_along_k=self.is_along_k, groups=groups)
         other = Cut(b, is_cut_along_k=True) if self.is_along_k else Side(b)
-        return Problem(cut, other, Output(out, FLOAT64 if a.dtype == FLOAT64 else FLOAT32))
+        return Problem(cut, other, Output(out, real_of(a.dtype)))
 
     def _real(self, product: Product, groups: Groups) -> Problem:
         """Along K it is `b` that is filled, as the gradient of a product whose own is `out`."""
