@@ -157,9 +157,11 @@ def _read_by_name(
     """`library.read`, for arrays that it has declined. Says which is wrong, if one is."""
     pointers = []
     del key[start:]
-    for name, array in zip(array_names(whole), arrays):
+    named = [*zip(array_names(whole), arrays)]
+    for name, array in named:  # first, or a tensor would be blamed for requiring a gradient
         if not isinstance(array, library.array_type):
             raise mixed_libraries(library, array, name, settings)
+    for name, array in named:
         pointer, layout = library.describe(array, name)
         pointers.append(pointer)
         key.append(layout)

@@ -7,12 +7,12 @@ from typing import Any
 from ..runtime._arrays import stream_handle
 from ..runtime._dtypes import RARE, as_dtype
 from ..runtime._imports import mixed_libraries, with_imported
-from ..runtime._libraries import DLPackImporter, Importer, adapter_for, is_array
-from ..runtime._loans import Loan
+from ..runtime._libraries import Importer, adapter_for, is_array
 from ..runtime._settings import current_settings, using
 from ..runtime._torch_arrays import TorchLibrary
 from ._autocast import casts_for, with_casts
 from ._call import call
+from ._described import described
 from ._op import Array, Call, Saved, in_training
 
 Pullback = Callable[..., tuple[Array | None, ...]]
@@ -89,7 +89,7 @@ def _differentiable(
 ) -> list[str | None]:
     """For each positional argument, its name as an input if it has a gradient."""
     gradient = whole.op.gradient
-    typed = {name: _with_dtype(x, name) for name, x in whole.inputs.items()}
+    typed = {name: described(x, name) for name, x in whole.inputs.items()}
     having = gradient.inputs(whole._replace(inputs=typed)) if gradient else ()
     if not having or any(out is not None for out in whole.outs):
         raise ValueError(
@@ -114,14 +114,6 @@ def _differentiable(
             "add its gradients"
         )
     return names
-
-
-def _with_dtype(x: Array, name: str) -> Array:
-    """DLPack promises no `dtype` attribute, but our view of the array has one."""
-    adapter = adapter_for(x, name, current_settings().simulated is not None)
-    if not isinstance(adapter, DLPackImporter):
-        return x
-    return (adapter.borrow(x, name) or Loan.on_host(x, name)).view
 
 
 def _backward(

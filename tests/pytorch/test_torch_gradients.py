@@ -140,6 +140,12 @@ def test_a_second_derivative_raises(backend):
         slope.sum().backward()
 
 
+def test_an_operand_of_another_library_is_blamed_and_not_the_gradient(backend):
+    x, y = leaves(backend, (5, 7), (5, 7))
+    with pytest.raises(TypeError, match="one library"):
+        tc.linear(x, y.detach().cpu().numpy())
+
+
 def test_vjp_refuses_a_grad_of_another_library(backend):
     x, y = (x.detach() for x in leaves(backend, (5, 7), (5, 7)))
     for grad in x.cpu().numpy(), Foreign(x):
