@@ -38,7 +38,7 @@ def transformers_attention(
     check_ignorable(module, others)
 
     queries, keys = query.shape[2], key.shape[2]
-    mask, band = attention_mask, None
+    mask, band, rule = attention_mask, None, None
     if isinstance(mask, LazyMask):
         if mask.made is not None or mask.shape[2:] != (queries, keys):
             mask = mask.dense()
@@ -52,6 +52,9 @@ def transformers_attention(
             # Eager attention gives a query with no key the mean of the values, and a convolution
             # may carry that to other tokens. So does a zero query that sees every key.
             mask, query = mask.opened, torch.where(mask.empty_rows, 0, query)
+        if queries == 1 and mask is not None and mask.dtype == torch.bool:
+            # A rule reads the row where it lies, which saves the launch that packs its bits.
+            mask, rule = None, Mask("shown[batch, key]", shown=mask[:, 0, 0])
     elif mask is None and queries > 1:
         is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
         band = Band(0) if is_causal else None
@@ -71,12 +74,13 @@ def transformers_attention(
     window = None
     if band is not None and isinstance(band.shift, torch.Tensor):
         if mask is None:
-            mask = _rule(band)
+            rule = _rule(band)
         else:
             mask = torch.where(band.attended(queries, keys, query.device), mask, -torch.inf)
     elif band is not None:
-        causal = "top_left" if band.shift == 0 else "bottom_right"
-        window = None if band.window is None else (band.window - 1, 0)
+        if not band.ahead:
+            causal = "top_left" if band.shift == 0 else "bottom_right"
+        window = None if band.window is None else (band.window - 1, band.ahead)
         if band.shift:  # the rest of a static cache is unused
             end = band.shift + queries
             key, value = key[:, :, :end], value[:, :, :end]
@@ -97,7 +101,7 @@ def transformers_attention(
         window=window,
         sinks=None if is_by_token else sinks,
         return_lse=is_by_token,
-        mask=mask,
+        mask=mask if rule is None else rule,
         scale=scaling,
         softcap=softcap,
         dropout=dropout,

@@ -21,6 +21,8 @@ _METADATA = (
     torch.Tensor.dim,
     torch.Tensor.size,
 )
+# `generate` calls the first on a static cache's mask, and many layers call the second.
+_CONVERSIONS = (torch.Tensor.contiguous, torch.Tensor.to)
 
 
 class LazyMask(torch.Tensor):  # type: ignore[misc]
@@ -48,7 +50,18 @@ class LazyMask(torch.Tensor):  # type: ignore[misc]
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _METADATA or _is_inspected():
             return super().__torch_function__(func, (), args, kwargs)
-        return func(*_made(args), **{name: _made(x) for name, x in (kwargs or {}).items()})
+        kwargs = {name: _made(x) for name, x in (kwargs or {}).items()}
+        if func in _CONVERSIONS and _changes_nothing(func, args, kwargs):
+            return args[0]
+        return func(*_made(args), **kwargs)
+
+
+def _changes_nothing(conversion: Any, args: Any, kwargs: Any) -> bool:
+    mask, *others = args
+    if torch.compiler.is_compiling() or not isinstance(mask, LazyMask) or "memory_format" in kwargs:
+        return False
+    like = torch.empty(0, dtype=mask.dtype, device=mask.device)
+    return conversion(like, *_made(others), **kwargs) is like
 
 
 def _made(value: Any) -> Any:

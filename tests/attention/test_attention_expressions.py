@@ -211,6 +211,12 @@ def test_a_mask_is_no_score(backend):
         tc.attention(*map(backend.put, operands(4, 4)), score=tc.Mask("key > 0"))
 
 
+@pytest.mark.parametrize("mask", ["key > 0", tc.Score("score"), lambda b, h, q, k: k > 0])
+def test_what_is_no_mask_is_told_of_one(backend, mask):
+    with pytest.raises(TypeError, match=r"an array or a tc\.Mask"):
+        tc.attention(*map(backend.put, operands(4, 4)), mask=mask)
+
+
 @pytest.mark.long
 def test_the_page_runs(backend):
     page = (Path(__file__).parents[2] / "docs" / "scores-and-masks.md").read_text(encoding="utf-8")

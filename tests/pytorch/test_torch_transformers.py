@@ -144,12 +144,23 @@ def padding_mask(tokens, count):
     return mask
 
 
-@pytest.mark.parametrize("padding", [0, 3])
-@torch.no_grad()
-def test_attention_gets_the_cheapest_mask(backend, monkeypatch, padding):
-    _, ours, tokens = eager_and_ours(backend, "llama")
+@pytest.fixture
+def spy(monkeypatch):
     spy = mock.Mock(wraps=tc.attention)
     monkeypatch.setattr("tensorcraft.torch._transformers.attention", spy)
+    return spy
+
+
+def masks_in(spy):
+    """The dtype of each call's mask, or its type if it is no tensor."""
+    masks = (call.kwargs["mask"] for call in spy.call_args_list)
+    return [x.dtype if torch.is_tensor(x) else x and type(x) for x in masks]
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+@torch.no_grad()
+def test_attention_gets_the_cheapest_mask(backend, spy, padding):
+    _, ours, tokens = eager_and_ours(backend, "llama")
     ours(tokens, attention_mask=padding_mask(tokens, padding))
     mask, causal = (spy.call_args.kwargs[name] for name in ("mask", "causal"))
     assert mask.dtype == torch.bool if padding else (mask is None and causal)
@@ -168,10 +179,7 @@ def mistral_pair(backend, window):
 @pytest.mark.parametrize("window", [None, 4])
 @pytest.mark.parametrize("is_static", [False, True])
 @torch.no_grad()
-def test_a_window_and_a_cache_need_no_dense_mask(backend, monkeypatch, window, is_static):
-    spy = mock.Mock(wraps=tc.attention)
-    monkeypatch.setattr("tensorcraft.torch._transformers.attention", spy)
-
+def test_a_window_and_a_cache_need_no_dense_mask(backend, spy, window, is_static):
     def logits(model):
         tokens = torch.arange(26, device=model.device).view(2, 13)
         cache = transformers.DynamicCache(config=model.config)
@@ -186,27 +194,86 @@ def test_a_window_and_a_cache_need_no_dense_mask(backend, monkeypatch, window, i
     assert not any(torch.is_tensor(call.kwargs["mask"]) for call in spy.call_args_list)
 
 
+@torch.no_grad()
+def generated(model, padding, steps=3, **options):
+    """The logits of a prompt of 7 and its next tokens, in a long static cache."""
+    tokens = torch.arange(1, 15, device=model.device).view(2, 7)
+    options |= {"min_new_tokens": steps, "max_new_tokens": steps, "pad_token_id": 0}
+    options |= {"return_dict_in_generate": True, "output_logits": True}
+    cache, mask = transformers.StaticCache(model.config, 1100), padding_mask(tokens, padding)
+    found = model.generate(tokens, attention_mask=mask, past_key_values=cache, **options)
+    return torch.cat(found.logits)
+
+
+@pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
+@pytest.mark.parametrize(("window", "padding"), [(None, 0), (None, 2), (1050, 0), (1050, 2)])
+def test_generation_skips_the_rest_of_a_static_cache(backend, spy, window, padding):
+    eager, ours = mistral_pair(backend, window)
+    assert_near(*(generated(x, padding, disable_compile=True) for x in (ours, eager)), 1e-5)
+    assert masks_in(spy) == [torch.bool if padding else None, tc.Mask, tc.Mask]
+
+
 @pytest.mark.long
 @pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
-@pytest.mark.parametrize("padding", [0, 2])
-@torch.no_grad()
-def test_compiled_generation_with_a_long_static_cache(backend, padding):
-    def logits(model, **options):
-        tokens = torch.arange(1, 15, device=model.device).view(2, 7)
-        options |= {"min_new_tokens": 3, "max_new_tokens": 3, "pad_token_id": 0}
-        options |= {"return_dict_in_generate": True, "output_logits": True}
-        cache, mask = (
-            transformers.StaticCache(model.config, 1100),
-            padding_mask(tokens, padding),
-        )
-        steps = model.generate(tokens, attention_mask=mask, past_key_values=cache, **options)
-        return torch.cat(steps.logits)
+@pytest.mark.parametrize(("window", "padding"), [(None, 0), (None, 2), (1050, 0)])
+def test_a_compiled_step_keeps_its_rule_and_compiles_no_more_often(backend, window, padding):
+    def compiled(model):
+        graphs = []
 
+        def note(module, _):
+            graphs.append(module.code)
+            return module
+
+        torch.compiler.reset()
+        config = transformers.CompileConfig(fullgraph=True, backend=note, mode=None)
+        config._compile_all_devices = True
+        return generated(model, padding, steps=5, compile_config=config), graphs
+
+    (want, theirs), (got, ours) = map(compiled, mistral_pair(backend, window))
+    assert_near(got, want, 1e-5)
+    assert len(ours) == len(theirs) > 0
+    assert all(("mask.shown" if padding else "mask.shift") in code for code in ours)
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
+@pytest.mark.parametrize("padding", [0, 2])
+def test_generation_in_cuda_graphs_follows_the_cache(backend, padding):
     eager, ours = mistral_pair(backend, None)
     torch.compiler.reset()
-    config = transformers.CompileConfig(fullgraph=True, backend="aot_eager", mode=None)
-    config._compile_all_devices = True
-    assert_near(logits(ours, compile_config=config), logits(eager, disable_compile=True), 1e-5)
+    want = generated(eager, padding, steps=6, disable_compile=True)
+    assert_near(generated(ours, padding, steps=6), want, 1e-4)
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+@torch.no_grad()
+def test_a_window_on_both_sides_needs_no_dense_mask(backend, spy, padding):
+    register_with_transformers()
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    ids = dict.fromkeys((f"{x}_token_id" for x in ("pad", "bos", "eos", "cls", "sep")), 0)
+    config = transformers.ModernBertConfig(
+        vocab_size=50, num_hidden_layers=2, local_attention=4, **sizes, **ids
+    )
+    eager = build(transformers.ModernBertModel, config, "eager").to(device_of(backend))
+    ours = build(type(eager), config, "tensorcraft", like=eager).to(eager.device)
+    tokens = torch.arange(26, device=eager.device).view(2, 13)
+    mask = padding_mask(tokens, padding)
+    assert_near(ours(tokens, mask)[0], eager(tokens, mask)[0], 1e-5)
+    assert masks_in(spy) == [torch.bool if padding else None] * 2
+    assert spy.call_args.kwargs["window"] == (None if padding else (2, 2))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@torch.no_grad()
+def test_only_a_real_conversion_makes_a_masks_values(backend, spy, dtype):
+    eager, ours, tokens = eager_and_ours(backend, "llama")
+
+    def convert(module, arguments, keywords):
+        keywords["attention_mask"] = keywords["attention_mask"].to(tokens.device, dtype)
+
+    ours.model.layers[0].register_forward_pre_hook(convert, with_kwargs=True)
+    assert_near(ours(tokens).logits, eager(tokens).logits, 1e-5)
+    assert masks_in(spy)[0] == (None if dtype == torch.float32 else dtype)
 
 
 @pytest.mark.parametrize("padding", [0, 3])

@@ -67,6 +67,8 @@ def attention(
     if isinstance(mask, Mask):
         rule = add_operands(mask, inputs, numbers)
     elif mask is not None:
+        if not is_array(mask):
+            raise TypeError(f"mask is a {type(mask).__name__}; pass an array or a tc.Mask")
         inputs["mask"] = mask
     if score is not None:
         if not isinstance(score, Score):
