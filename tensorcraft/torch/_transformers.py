@@ -54,7 +54,8 @@ def transformers_attention(
             mask, query = mask.opened, torch.where(mask.empty_rows, 0, query)
         if queries == 1 and mask is not None and mask.dtype == torch.bool:
             # A rule reads the row where it lies, which saves the launch that packs its bits.
-            mask, rule = None, Mask("shown[batch, key]", shown=mask[:, 0, 0])
+            rule = Mask("shown[batch, key]", shown=mask[:, 0, 0])
+            mask = None
     elif mask is None and queries > 1:
         is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
         band = Band(0) if is_causal else None

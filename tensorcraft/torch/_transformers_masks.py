@@ -39,29 +39,36 @@ class LazyMask(torch.Tensor):  # type: ignore[misc]
     made: Any
 
     def dense(self) -> Any:
+        """Its values. The caller may change them, so from now on only they count."""
         if self.made is None:
-            attended = self.attended
-            if self.band is not None:
-                attended = self.band.attended(self.shape[2], self.shape[3], self.device)
-            self.made = as_additive(attended.expand(self.shape), self.dtype)
+            self.made = self._new_values()
         return self.made
+
+    def _new_values(self) -> Any:
+        attended = self.attended
+        if self.band is not None:
+            attended = self.band.attended(self.shape[2], self.shape[3], self.device)
+        return as_additive(attended.expand(self.shape), self.dtype)
+
+    def _converted(self, conversion: Any, args: Any, kwargs: Any) -> Any:
+        """It stays lazy, so that a checkpointed layer makes the same call when it runs again."""
+        like = torch.empty(0, dtype=self.dtype, device=self.device)
+        if conversion(like, *args, **kwargs) is like:
+            return self
+        return conversion(self._new_values(), *args, **kwargs)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _METADATA or _is_inspected():
             return super().__torch_function__(func, (), args, kwargs)
         kwargs = {name: _made(x) for name, x in (kwargs or {}).items()}
-        if func in _CONVERSIONS and _changes_nothing(func, args, kwargs):
-            return args[0]
+        if func in _CONVERSIONS and _is_unread(args[0]) and "memory_format" not in kwargs:
+            return args[0]._converted(func, _made(args[1:]), kwargs)
         return func(*_made(args), **kwargs)
 
 
-def _changes_nothing(conversion: Any, args: Any, kwargs: Any) -> bool:
-    mask, *others = args
-    if torch.compiler.is_compiling() or not isinstance(mask, LazyMask) or "memory_format" in kwargs:
-        return False
-    like = torch.empty(0, dtype=mask.dtype, device=mask.device)
-    return conversion(like, *_made(others), **kwargs) is like
+def _is_unread(value: Any) -> bool:
+    return not torch.compiler.is_compiling() and isinstance(value, LazyMask) and value.made is None
 
 
 def _made(value: Any) -> Any:

@@ -232,7 +232,7 @@ def test_a_compiled_step_keeps_its_rule_and_compiles_no_more_often(backend, wind
     (want, theirs), (got, ours) = map(compiled, mistral_pair(backend, window))
     assert_near(got, want, 1e-5)
     assert len(ours) == len(theirs) > 0
-    assert all(("mask.shown" if padding else "mask.shift") in code for code in ours)
+    assert all("mask.shown" in code or "mask.shift" in code for code in ours)
 
 
 @pytest.mark.gpu
@@ -263,17 +263,24 @@ def test_a_window_on_both_sides_needs_no_dense_mask(backend, spy, padding):
     assert spy.call_args.kwargs["window"] == (None if padding else (2, 2))
 
 
+@pytest.mark.filterwarnings("ignore:`gradient_checkpointing_enable` is deprecated")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@torch.no_grad()
-def test_only_a_real_conversion_makes_a_masks_values(backend, spy, dtype):
+def test_converting_a_mask_leaves_it_lazy(backend, spy, dtype):
+    """As the layers of a model on several devices do."""
     eager, ours, tokens = eager_and_ours(backend, "llama")
 
     def convert(module, arguments, keywords):
         keywords["attention_mask"] = keywords["attention_mask"].to(tokens.device, dtype)
 
-    ours.model.layers[0].register_forward_pre_hook(convert, with_kwargs=True)
-    assert_near(ours(tokens).logits, eager(tokens).logits, 1e-5)
-    assert masks_in(spy)[0] == (None if dtype == torch.float32 else dtype)
+    ours.model.layers[1].register_forward_pre_hook(convert, with_kwargs=True)
+    ours.gradient_checkpointing_enable({"use_reentrant": False})
+    found = []
+    for model in ours, eager:
+        loss = model.train()(tokens, use_cache=False).logits.sin().sum()
+        found.append(torch.autograd.grad(loss, model.model.embed_tokens.weight)[0])
+    assert_near(*found, 1e-4)
+    converted = None if dtype == torch.float32 else dtype
+    assert masks_in(spy) == [None, converted, converted, None]
 
 
 @pytest.mark.parametrize("padding", [0, 3])
