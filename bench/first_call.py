@@ -61,19 +61,31 @@ def _gemm(library: _Library) -> dict[str, Any]:
     return report
 
 
-def _attention(library: _Library) -> dict[str, Any]:
+def _attention(library: _Library, slope: float = 0) -> dict[str, Any]:
     arrays = [library.random((1, _HEADS, _SIZE, _HEAD_SIZE)) for _ in "qkv"]
-    result, report = _timed(library, lambda: tc.attention(*arrays, causal=True))
+
+    def attend() -> Any:
+        score = tc.Score("score + slope * (key - query)", slope=slope) if slope else None
+        return tc.attention(*arrays, causal=True, score=score)
+
+    result, report = _timed(library, attend)
     # The last query sees every key.
     q, k, v, got = (library.fetch(x[0, -1]) for x in (*arrays, result))
-    weights = np.exp(k @ q[-1] * _HEAD_SIZE**-0.5)
+    weights = np.exp(k @ q[-1] * _HEAD_SIZE**-0.5 + slope * np.arange(1 - _SIZE, 1))
     want = weights @ v / weights.sum()
     np.testing.assert_allclose(got[-1], want, rtol=0, atol=2**-7 * np.abs(want).max())
     return report
 
 
+_OPERATIONS: dict[str, Callable[[_Library], dict[str, Any]]] = {
+    "gemm": _gemm,
+    "attention": _attention,
+    "attention with a score": lambda library: _attention(library, slope=2**-8),
+}
+
+
 def main(operation: str, library: str) -> None:
-    measure = {"gemm": _gemm, "attention": _attention}[operation]
+    measure = _OPERATIONS[operation]
     print(json.dumps(measure({"CuPy": _cupy, "PyTorch": _torch}[library]())))
 
 

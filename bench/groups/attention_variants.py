@@ -11,7 +11,7 @@ import tensorcraft as tc
 from tensorcraft.torch import transformers_attention
 from tensorcraft.torch._transformers_masks import make_mask
 
-from ..cases import Case, Expected, Group, Work
+from ..cases import Case, Expected, Extra, Group, Work
 from ..timing import Call, Inputs
 from .attention import Shape, _operands, reference
 from .attention_trained import _reference as gradient_reference
@@ -145,11 +145,19 @@ def sinks_case(shape: Shape) -> Case:
         bias = torch.nn.functional.pad(sinks.double()[:, None, None], (shape.keys, 0))
         return reference(q, k, v, bias.expand(-1, shape.queries, -1))
 
+    def eager(q: Any, k: Any, v: Any, sinks: Any) -> Any:
+        rows = q.reshape(*k.shape[:2], -1, shape.size)  # heads that share their keys, together
+        scores = (rows * shape.size**-0.5 @ k.mT).view(*q.shape[:3], -1)
+        column = sinks.to(q.dtype)[:, None, None].expand(*q.shape[:3], 1)
+        weights = torch.cat([scores, column], -1).softmax(-1)[..., :-1]
+        return (weights.reshape(*rows.shape[:3], -1) @ v).view(q.shape)
+
     return Case(
         name=str(shape),
         make_inputs=make_inputs,
         ours=lambda q, k, v, sinks: tc.attention(q, k, v, sinks=sinks),
-        peers={"no sinks": lambda q, k, v, _: tc.attention(q, k, v)},
+        peers={"eager": eager},
+        extras={"no sinks": Extra(lambda q, k, v, _: tc.attention(q, k, v))},
         reference=expected,
         work=shape.cache_bytes if shape.queries == 1 else shape.flops,
     )
@@ -226,7 +234,11 @@ GROUPS = (
     ),
     Group(
         name="attention_sinks",
-        description="Attention with sinks, against our call without them.",
+        description=(
+            "Attention with sinks, against two products and a softmax in PyTorch. The yardstick is "
+            "our call without sinks."
+        ),
+        yardstick="no sinks",
         cases=[
             sinks_case(Shape(2, 64, 8, 2048, 2048, 64)),
             sinks_case(Shape(32, 64, 8, 1, 4096, 64)),
@@ -242,6 +254,7 @@ GROUPS = (
             adapter_case(Shape(1, 32, 8, 8192, 8192, 128), 8192, 1024),
             adapter_case(Shape(1, 32, 8, 1024, 8192, 128), 2048),
             adapter_case(Shape(16, 32, 8, 1, 16384, 128), 2048),
+            adapter_case(Shape(1, 32, 8, 1, 16384, 128), 4096),
         ],
     ),
 )

@@ -19,7 +19,12 @@ from ..timing import time_on_host
 from .gemm import product_case
 
 _LIBRARIES = {"CuPy": "fp16", "PyTorch": "bf16"}
-_FIRST_CALLS = ("gemm", "CuPy"), ("gemm", "PyTorch"), ("attention", "CuPy")
+_FIRST_CALLS = (
+    ("gemm", "CuPy"),
+    ("gemm", "PyTorch"),
+    ("attention", "CuPy"),
+    ("attention with a score", "CuPy"),
+)
 
 
 def _repeated_call(library: str) -> tuple[float, dict[str, float]]:

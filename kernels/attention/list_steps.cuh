@@ -10,7 +10,10 @@ namespace tc::attention {
 
 template <class Config>
 struct ListSteps {
+  static constexpr int kLoads = 16;  // in flight: a step of decoding waits for one long list
+
   int* words;
+  u32* tickets;  // or null. Clearing them here saves a launch.
   Int lists, steps, step_lines;
 
   TC_DEVICE void run() const {
@@ -20,16 +23,25 @@ struct ListSteps {
     if (list >= lists) return;
     int* entries = words + 2 + list * (steps + kListOverhead);
     int length = 0;
-    for (int first = 0; first < steps; first += kWarpSize) {
-      const int entry = first + lane < steps ? entries[first + lane] : -1;
-      const u32 kept = __ballot_sync(kAllLanes, entry >= 0);
-      __syncwarp();  // every lane has read its place
-      if (entry >= 0) entries[length + __popc(kept & ((1u << lane) - 1))] = entry;
-      length += __popc(kept);
+    for (int first = lane; first - lane < steps; first += kLoads * kWarpSize) {
+      int found[kLoads];
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) {
+        found[i] = first + i * kWarpSize < steps ? entries[first + i * kWarpSize] : -1;
+      }
+      __syncwarp();  // every lane has read its places
+#pragma unroll
+      for (const int entry : found) {
+        const u32 kept = __ballot_sync(kAllLanes, entry >= 0);
+        if (entry >= 0) entries[length + __popc(kept & ((1u << lane) - 1))] = entry;
+        length += __popc(kept);
+      }
     }
     if (lane < kListOverhead - 1) entries[steps + lane] = 0;
     if (lane == 0) entries[-1] = length;
-    if (lane == 0 && list == 0) words[0] = -step_lines;
+    if (lane > 0 || list > 0) return;
+    words[0] = -step_lines;
+    if (tickets != nullptr) *tickets = 0;
   }
 };
 

@@ -140,9 +140,13 @@ struct Wgmma {
       const Work& work = shared.works[tile % kWorkSlots];
       if (work.steps == 0) break;
 #pragma unroll 1
-      for (int key = work.top - kN, last = work.top - work.steps * kN; key >= last; key -= kN) {
-        PageLoader<Config>(p, work, key).load(p, tiles, ring, position(), map, planes);
-        ++loads;
+      for (u32 step = 0; step < work.steps;) {
+        const PageLoader<Config> loader(p, work, work.top - (step + 1) * kN);
+#pragma unroll 1
+        do {
+          loader.load(step % loader.kSteps, p, tiles, ring, position(), map, planes);
+          ++loads;
+        } while (++step % loader.kSteps != 0 && step < work.steps);
       }
     }
     if (Tile::kKMajor && ptx::elect_one()) ring.acquire(position(), 0);
@@ -226,8 +230,10 @@ struct Wgmma {
     // Leaves the weights of the keys from `key` in `scores`, and adds the step before to `sums`.
     template <bool kHasStepBefore>
     TC_DEVICE void step(Mask<Config>& mask, Softmax& softmax, int key, bool frees_queries) {
-      mask.fetch(key);
+      // A rule needs the scores' registers. A load's address would only delay the product.
+      if constexpr (Mask<Config>::kHasRule) mask.fetch(key);
       start_scores();
+      if constexpr (!Mask<Config>::kHasRule) mask.fetch(key);
       if constexpr (kHasStepBefore) start_sums();
       pass_turn();
       ptx::wgmma_wait<kHasStepBefore>();

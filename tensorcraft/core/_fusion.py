@@ -72,10 +72,14 @@ class Output:
     def operations(self) -> int:
         """Roughly, the instructions that the expression takes for each element."""
         cheap = ("fn::add(", "fn::subtract(", "fn::multiply(", "fn::relu(")
-        # With their latency. On an H200, loads down a column add five times as much.
+        return self.loads + sum(1 if step.startswith(cheap) else 8 for step in self._lower()[0])
+
+    @functools.cached_property
+    def loads(self) -> int:
+        """Those of `operations` that stand for reading matrices, with the latency."""
+        # On an H200, loads down a column add five times as much.
         matrices = [array for _, array in self.arrays if all(array.strides[-2:])]
-        loads = sum(8 if array.strides[-1] == 1 else 40 for array in matrices)
-        return loads + sum(1 if step.startswith(cheap) else 8 for step in self._lower()[0])
+        return sum(8 if array.strides[-1] == 1 else 40 for array in matrices)
 
     def is_real(self) -> bool:
         """Whether the expression's value may have a fraction."""

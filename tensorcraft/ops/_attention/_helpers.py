@@ -102,10 +102,8 @@ def mask_bits(builder: PlanBuilder, mask: Operand, block_n: int) -> Operand:
     return words.broadcast_to((*mask.shape[:3], 4 * steps), "the mask's bits")
 
 
-def cleared_tickets(builder: PlanBuilder) -> Address:
-    tickets = Address.of(builder.scratch((1,), dt.INT32))
+def clear_tickets(builder: PlanBuilder, tickets: Address) -> None:
     builder.launch(task_kernel("attention", "clear_tickets", {}), 1, 1, [{"tickets": tickets}])
-    return tickets
 
 
 def merge(builder: PlanBuilder, problem: Problem, sums: Operand, totals: Operand) -> None:

@@ -139,7 +139,10 @@ def _launch(
         boxes = zip((64, keys, keys), (problem.padded_sizes[0], *problem.padded_sizes))
         maps = maps_and_planes(inputs, boxes)
         blocks = apply(min, tiles, device.sm_count)
-        tickets = _helpers.cleared_tickets(builder) if tiling.dynamic_schedule else 0
+        if tiling.dynamic_schedule:
+            tickets = Address.of(builder.scratch((1,), dt.INT32))
+            if not problem.lists_steps:
+                _helpers.clear_tickets(builder, tickets)
 
     members = problem.group if version.packs_heads else 1
     walk = Walk(tiling.block_m, tiling.block_n, tiling.block_n, members, is_forward=True)
@@ -175,7 +178,7 @@ def _launch(
         "sharing": sharing,
         **dict(zip(("key_scale", "value_scale"), map(scale_struct, problem.cache_scales))),
         "sinks": counts_struct(problem.sinks),
-        "lists": step_lists(builder, problem, problem.mask, walk),
+        "lists": step_lists(builder, problem, problem.mask, walk, tickets),
         "score": formula_struct(problem.score),
         "rule": formula_struct(problem.rule),
     }

@@ -7,7 +7,7 @@ from ...core._task import task_kernel
 from ...jit._render import KernelSpec
 from ...runtime import _dtypes as dt
 from ...runtime._operand import Operand
-from ...runtime._plan import Address
+from ...runtime._plan import Address, Word
 from ._formula import bindings, formula_struct
 from ._problem import Problem, array_struct
 
@@ -27,8 +27,10 @@ class Walk(NamedTuple):
     is_forward: bool = False  # its tiles count from the end, and its members take turns along them
 
 
-def step_lists(builder: PlanBuilder, problem: Problem, bits: Operand | None, walk: Walk) -> Struct:
-    """`bits` are those of a boolean mask, with the tiles' own lines as rows."""
+def step_lists(
+    builder: PlanBuilder, problem: Problem, bits: Operand | None, walk: Walk, tickets: Word = 0
+) -> Struct:
+    """`bits` are those of a boolean mask, with the tiles' own lines as rows. Clears `tickets`."""
     if not problem.lists_steps:
         return NO_LISTS
     if problem.rule:
@@ -70,7 +72,13 @@ def step_lists(builder: PlanBuilder, problem: Problem, bits: Operand | None, wal
         "rule": formula_struct(problem.rule),
     }
     builder.launch(_kernel(problem, walk), ceil_div(lists * steps, _WARPS), 32 * _WARPS, [survey])
-    task = {"words": words, "lists": lists, "steps": steps, "step_lines": walk.step}
+    task = {
+        "words": words,
+        "tickets": tickets,
+        "lists": lists,
+        "steps": steps,
+        "step_lines": walk.step,
+    }
     kernel = task_kernel("attention", "list_steps", {})
     builder.launch(kernel, ceil_div(lists, _WARPS), 32 * _WARPS, [task])
     return {

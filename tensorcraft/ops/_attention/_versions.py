@@ -215,6 +215,8 @@ class Decode(Mma):
         rows = problem.longest[0] * problem.group
         m = 16 if rows <= 16 else 32 if rows <= 32 else self.most_rows
         n = 32 if problem.key_bytes <= 512 else 16
+        if problem.k.dtype.size == 1 and problem.key_bytes <= 128:
+            n = 64
         while m > 16 and not self._fits({"block_m": m, "block_n": n}, problem, device):
             m //= 2
         if problem.looks_latent and device.features.has_mma:
@@ -233,9 +235,9 @@ class Decode(Mma):
         fields = {"warp_m": 16, "column_warps": warps, **fields}
         # A latent stage is waited for half a step sooner.
         deepest = 3 + problem.looks_latent if device.features.has_mma else 1
-        if problem.k.dtype.size == 1 and problem.key_bytes > 128:
-            # Widening needs two warps for each of an SM's schedulers, and a third stage would
-            # crowd some out: 171 us against 139 (H200, 64 sequences of 4096, size 128).
+        if problem.form == "paged" and not problem.is_wide:
+            # More blocks serve better than a third stage: they hide the lookups, and the widening
+            # of fp8 (139 us against 171 on an H200, for 64 sequences of 4096 at size 128).
             deepest = min(deepest, 2)
         for stages in range(deepest, 0, -1):
             tiling = super().complete({"stages": stages, **fields}, problem, device)

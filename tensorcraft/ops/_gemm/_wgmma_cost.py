@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from math import gcd
 from typing import NamedTuple
 
-from ...core._builder import ceil_div
+from ...core._builder import ceil_div, round_up
 from ...runtime._arch import Device
 from ._cost import L2_BYTES_PER_CLOCK, MEMORY_LATENCY, slowest, steps_per_tile
 from ._problem import Problem
 from ._route import tensor_rate
-from ._rung import Setup
+from ._rung import Setup, Tiling
 from ._stream_k import share_out, slot_count
 
 _LINE_BYTES = 128
@@ -28,6 +28,7 @@ class HopperCosts:
 
     # Tensor cores
     math_factor: float = 1.16  # on their nominal time
+    integer_factor: float = 1.0  # in its place, as integers draw less power; not fitted
     turns_factor: float = 1.06  # when warpgroups take turns at them
     per_step: float = 55
     idle_gain: float = 0.26  # an exponent: SMs that stand idle leave power for the others' clock
@@ -99,9 +100,8 @@ def persistent_cycles(setup: Setup, problem: Problem, device: Device, block: Blo
     size = (problem.output.sums if is_split else problem.out.dtype).size
     stored = area * size
     is_unaligned = _stores_straddle_lines(problem, tiling.block_n * size, tiling.block_n)
-    per_element = is_unaligned * costs.per_unaligned_element
-    per_element += 0 if is_split else problem.output.operations * costs.per_operation
-    epilogue = costs.per_tile + area * per_element
+    epilogue = costs.per_tile + area * is_unaligned * costs.per_unaligned_element
+    epilogue += 0 if is_split else _operations(tiling, problem) * costs.per_operation
     if tiling.ping_pong:  # half as many warps work on it, but under the other half's products
         epilogue *= 2
         between = max(0, epilogue - main)
@@ -128,6 +128,16 @@ def persistent_cycles(setup: Setup, problem: Problem, device: Device, block: Blo
     return slowest(work * main + (waves - 1) * between + ends, storing, power=_OVERLAP)
 
 
+def _operations(tiling: Tiling, problem: Problem) -> float:
+    """Of a tile's expression. It runs on whole boxes, and waits for its loads in each."""
+    output, size = problem.output, problem.out.dtype.size
+    box_bytes = gcd((tiling.max_block_n or tiling.block_n) * size, _LINE_BYTES)
+    width = round_up(tiling.block_n * size, box_bytes) / size
+    return (
+        tiling.block_m * width * (output.operations + output.loads * (_LINE_BYTES / box_bytes - 1))
+    )
+
+
 def _math_clocks(setup: Setup, device: Device) -> float:
     """Of one step."""
     tiling, route, costs = setup.tiling, setup.route, HOPPER
@@ -138,7 +148,8 @@ def _math_clocks(setup: Setup, device: Device) -> float:
     nominal = tiling.block_m * width * tiling.block_k * route.terms / tensor_rate(route.a, device)
     if tiling.warpgroups > 1 and not tiling.ping_pong:
         nominal *= costs.turns_factor
-    return nominal * costs.math_factor + costs.per_step
+    factor = costs.integer_factor if route.a.kind == "int" else costs.math_factor
+    return nominal * factor + costs.per_step
 
 
 def _load_clocks(

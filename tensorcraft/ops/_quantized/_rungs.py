@@ -138,9 +138,10 @@ class QuantizedWgmma(FragmentRung, Wgmma):
         return [
             _tile(256, 128, 128),
             *(_tile(128, n, 128) for n in (192, 160, 128, 64, 32)),
-            *(_tile(128, n, 128, cluster_k=2) for n in (128, 64)),
+            *(_tile(128, n, 128, cluster_k=2) for n in (128, 64, 32)),
             # A stage has so few bytes of the weight that it takes many to keep memory busy.
-            *(_tile(64, n, 128, cluster_k=2, stages=8) for n in (64, 32)),
+            _tile(64, 64, 128, cluster_k=2, stages=8),
+            _tile(64, 32, 256, cluster_k=2, stages=4),
         ]
 
     def complete(self, fields: dict[str, Any], route: Any, device: Device) -> Tiling:

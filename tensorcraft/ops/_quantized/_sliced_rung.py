@@ -33,14 +33,16 @@ _CHOICES = {
     "stages": (1, 2, 3, 4),
 }
 _SHAPES = (  # rows, warps and the blocks of a cluster
-    *((m, warps, 1) for m in (64, 32, 16) for warps in (16, 8)),
-    (64, 4, 1),
+    *((m, warps, 1) for m in (64, 32, 16) for warps in (16, 8, 4) if m * warps > 64),
     (32, 8, 2),
 )
 _REGISTERS = 128  # so that an SM holds 16 warps
 _SPARE_REGISTERS = 24  # what a thread needs besides its sums and operands
 _ISSUE_RATE = 3  # of an SM's four instructions in a clock
 _CLUSTER_CLOCKS = 500
+# These two are fitted to 28 shapes on an H100 and an H200.
+_LONE_CLOCKS = 3  # for each instruction of one warp
+_TOKENS_FROM_L2 = 0.3  # the share of their loads that counts
 _INSTRUCTIONS = {"int4": 15, "int8": 18, "fp8": 23, "mxfp4": 23}  # to dequantize a fragment
 
 
@@ -62,6 +64,8 @@ class SlicedK(Rung):
     def presets(self, route: Route) -> Sequence[dict[str, Any]]:
         return [
             {"block_m": m, "block_n": n, "block_k": warps * COLUMNS, "cluster_k": cluster}
+            # Asking ahead gains 5% where tokens are most of what a warp loads, and else loses it.
+            | ({"stages": 1} if n == 8 or m == 64 else {})
             for n in _CHOICES["block_n"]
             for m, warps, cluster in _SHAPES
             if m * n <= 1024
@@ -110,13 +114,12 @@ class SlicedK(Rung):
         fragments, columns = tiling.block_m // 2, tiling.block_n // 8
         instructions = fragments * (_INSTRUCTIONS[format.kind] + 1 + columns) + 10 * columns + 30
         tokens = min(problem.n, tiling.block_n)
-        loaded = format.block_bytes * tiling.block_m / 64 + 2 * COLUMNS * tokens
+        loaded = format.block_bytes * tiling.block_m / 64 + _TOKENS_FROM_L2 * 2 * COLUMNS * tokens
         steps = steps_per_tile(tiling, setup.route, problem)
-        waiting = waves * steps * (MEMORY_LATENCY / tiling.stages + instructions)
-        busy = slowest(turns * instructions / _ISSUE_RATE, turns * loaded / L2_BYTES_PER_CLOCK)
-        return slowest(busy, waiting) + waves * (
-            MEMORY_LATENCY + _CLUSTER_CLOCKS * (tiling.cluster > 1)
-        )
+        waiting = waves * steps * (MEMORY_LATENCY + _LONE_CLOCKS * instructions)
+        issuing, loading = turns * instructions / _ISSUE_RATE, turns * loaded / L2_BYTES_PER_CLOCK
+        ends = MEMORY_LATENCY + _CLUSTER_CLOCKS * (tiling.cluster > 1)
+        return slowest(issuing, loading, waiting, power=4) + waves * ends
 
     def launch(self, builder: PlanBuilder, setup: Setup, problem: Problem) -> None:
         tiling, route = setup.tiling, setup.route
