@@ -35,6 +35,18 @@ class _Contest(NamedTuple):
 
 _CUBLAS, _CUDNN, _CUSPARSE = ("cuBLAS",), ("cuDNN",), ("cuSPARSE",)
 _ATTENTION, _PYTORCH = ("cuDNN", "FlashAttention-2"), ("eager", "torch.compile")
+_FLEX = ("FlexAttention",)
+
+
+def _int4(rows: str, part: str) -> Headline:
+    operation = f"GEMM, 4-bit weight, {rows}"
+    return Headline(operation, "quantized_weights", ("bf16 cuBLAS",), (f"int4, {part}",))
+
+
+def _llama(weights: str, part: str) -> Headline:
+    operation = f"Decoding at Llama-3-8B's shape, {weights}"
+    against = "transformers in bfloat16 under torch.compile"
+    return Headline(operation, "generate", ("torch.compile",), (part,), against)
 
 
 def _gpt2(operation: str, phase: str, peer: str, how: str) -> Headline:
@@ -66,9 +78,17 @@ HEADLINES = (
     Headline("GEMM, int8", "types", _CUBLAS, ("int8",)),
     Headline("GEMM, fp8", "types", _CUBLAS, ("fp8",)),
     Headline("GEMM, 2:4 sparse weight", "structured", ("dense cuBLAS",)),
+    _int4("up to 16 rows", "to 16 rows"),
+    _int4("64 rows", "64 rows"),
+    _int4("4096 rows", "4096 rows"),
+    Headline("`grouped_gemm`", "grouped", ("_grouped_mm",), against="`torch._grouped_mm`"),
+    Headline("`moe`", "moe", _PYTORCH),
     Headline("Attention, prefill", "prefill", _ATTENTION),
     Headline("Attention, decode", "decode", _ATTENTION),
     Headline("Attention, with its gradient", "attention_trained", _ATTENTION),
+    Headline("Attention with a score or a mask function", "attention_flex", _FLEX),
+    Headline("Attention with a score or a mask function, trained", "attention_flex_trained", _FLEX),
+    Headline("`sample`", "sampling", ("sort",), ("a batch",), against="sorting in PyTorch"),
     Headline("Softmax", "rows", _PYTORCH, ("softmax",)),
     Headline("LayerNorm", "rows", _PYTORCH, ("layer_norm",)),
     Headline("RMSNorm", "rows", _PYTORCH, ("rms_norm",)),
@@ -92,6 +112,8 @@ HEADLINES = (
         ("float32 vector", "float64 vector"),
     ),
     Headline("A training step of a patched Llama", "llama_step", _PYTORCH),
+    _llama("bfloat16", "bf16"),
+    _llama("4-bit weights", "int4"),
     _gpt2("GPT-2 prefill, without a graph", "prefill", "eager", "in eager mode"),
     _gpt2("GPT-2 prefill, without a graph", "prefill", "torch.compile", "under torch.compile"),
     _gpt2("GPT-2 decode, in a CUDA graph", "decode", "CUDA graph", "in a CUDA graph"),
@@ -101,6 +123,7 @@ HEADLINES = (
 # For a group, or a part of one, in the other tables. Without a title it goes by its own name.
 _TITLES = {headline.group: headline.operation for headline in HEADLINES if not headline.parts} | {
     "atomics": "Atomics in `tc.Kernel`",
+    "attention_sinks": "Attention with sinks",
     "complex": "GEMM",
     "complex: small or thin": "GEMM, complex, small or thin",
     "conv_filter": "Large filters on one channel",
@@ -120,12 +143,11 @@ _TITLES = {headline.group: headline.operation for headline in HEADLINES if not h
     "gpt2": "GPT-2",
     "gradients": "Norms, softmax and activations with their gradients",
     "gradients_host": "Host time of a norm and its gradients",
-    "grouped": "`grouped_gemm`",
     "grouped_trained": "`grouped_gemm` and `moe` with their gradients",
     "host": "Host time",
     "host: repeated call": "Host time of a small GEMM",
     "kernel_host": "Host time of `tc.Kernel`",
-    "moe": "`moe`",
+    "latent": "Latent attention",
     "moe_quantized": "`moe` with 4-bit weights",
     "linear_cross_entropy": "`linear_cross_entropy` with its gradients",
     "lora_step": "A LoRA step of a patched Qwen3",
@@ -133,20 +155,27 @@ _TITLES = {headline.group: headline.operation for headline in HEADLINES if not h
     "portable": 'Attention with `version="mma"`',
     "portable_trained": 'Attention and its gradient with `version="mma"`',
     "quantize": "`quantize`",
+    "quantized_weights": "GEMM with a quantized weight",
+    "quantized_weights: other kinds": "GEMM with an int8, fp8 or MXFP4 weight",
     "recorded": "Calls recorded from models",
     "rows": "Softmax and norms",
     "rows_host": "Host time of softmax or a norm",
+    "sampling": "`sample`",
     "sizes: new size, mean": "Host time of a new size",
     "sizes: new size, median": "Host time of a new size",
     "sparse_complex": "Complex CSR products",
     "sparse_transposed": "Transposed CSR products",
     "training_host": "Host time of `linear` and its gradients",
     "types": "GEMM",
+    "wide_heads": "Attention with heads above 256",
 }
-_OWN_CALLS = {"a repeated call", "contiguous", "tuned"}  # "peers" that are other calls of ours
+# "Peers" that are other calls of ours.
+_OWN_CALLS = {"a repeated call", "contiguous", "tuned", "8 splits", "two calls", "bfloat16"}
+_OWN_CALLS |= {"simple", "direct", "default"}
 _FIRST_CALLS = {
     "GEMM": "first gemm, CuPy fp16, {} cache",
     "attention": "first attention, CuPy fp16, {} cache",
+    "attention with a new `tc.Score`": "first attention with a score, CuPy fp16, {} cache",
 }
 _SLOWER, _MUCH_SLOWER = 0.95, 0.9
 _SLOWER_HEADING = "### Where we are slower"

@@ -31,7 +31,7 @@ pytestmark = pytest.mark.archs("sm_90")
 
 THREADS = 4
 MIB = 2**20
-TOLERANCES = {"float16": 2e-3, "float32": 2e-5}  # as a share of the largest element
+TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "int64": 0}  # as a share of the largest element
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Scale:
 
 
 ON_GPU = Scale(sizes=(24, 131, 512), side=26, plans=_call._MAX_PREPARED, calls=12500, rounds=2)
-SIMULATED = Scale(sizes=(24,), side=2, plans=16, calls=32, rounds=3)
+SIMULATED = Scale(sizes=(24,), side=2, plans=16, calls=64, rounds=2)
 
 
 def rotate(x, cos, sin):
@@ -87,6 +87,102 @@ def frequent_cases(n, normal):
         torch.matmul,
         (x, normal(256, 64)),
     )
+
+
+def training_cases(n, normal):
+    x, weight, qkv = normal(n, 256), normal(64, 256) / 16, tuple(normal(3, 1, 2, n, 64))
+    attend = functools.partial(tc.attention, causal=True, deterministic=True)
+    exact = functools.partial(F.scaled_dot_product_attention, is_causal=True)
+    yield (
+        lambda seed, *qkv: tc.vjp(attend, *qkv)[1](seed)[0],
+        lambda seed, *qkv: torch.func.vjp(exact, *qkv)[1](seed)[0],
+        (normal(1, 2, n, 64), *qkv),
+    )
+    yield (
+        lambda seed, *inputs: tc.vjp(tc.layer_norm, *inputs)[1](seed)[1],
+        lambda seed, x, _: (seed * F.layer_norm(x, (256,))).sum(0),
+        (normal(n, 256), x, normal(256)),
+    )
+    yield (
+        functools.partial(tc.cross_entropy, reduction="none"),
+        functools.partial(F.cross_entropy, reduction="none"),
+        (normal(n, 256, dtype=np.float32), np.arange(n) % 256),
+    )
+    yield (
+        tc.gated_linear,
+        lambda x, a, b: F.silu(x @ a.T) * (x @ b.T),
+        (x, weight, weight[::-1].copy()),
+    )
+
+
+def science_cases(n, normal):
+    x, y = normal(2, n, 48, dtype=np.float32)
+    yield functools.partial(tc.einsum, "ij,kj->ki"), lambda x, y: y @ x.T, (x, y)
+    yield (
+        lambda x, y: tc.reduce("sum((x - y) ** 2)", axis=0, x=x, y=y),
+        lambda x, y: (x - y).square().sum(0),
+        (x, y),
+    )
+    yield lambda *xy: tc.nearest(*xy)[0], lambda *xy: torch.cdist(*xy).amin(1, True), (x, y)
+
+
+def experts(x, gate_up, down, chosen, weights):
+    gate, up = torch.einsum("th,eih->tei", x, gate_up).chunk(2, -1)
+    every = torch.einsum("tei,ehi->teh", F.silu(gate) * up, down)
+    return (every[torch.arange(len(x))[:, None], chosen] * weights[..., None]).sum(1)
+
+
+def decoded(q, k, v, table, lengths):
+    k, v = (x[table].flatten(1, 2).transpose(1, 2) for x in (k, v))
+    shown = torch.arange(k.shape[2]) < lengths[:, None, None, None]
+    return F.scaled_dot_product_attention(q, k, v, shown)
+
+
+def varied(q, k, v, documents):
+    score = tc.Score("score + (key - query) / 64")
+    mask = tc.Mask("documents[query] == documents[key]", documents=documents)
+    return tc.attention(q, k, v, score=score, mask=mask)
+
+
+def exactly_varied(q, k, v, documents):
+    place = torch.arange(len(documents), dtype=q.dtype)
+    bias = torch.where(documents[:, None] == documents, (place - place[:, None]) / 64, -torch.inf)
+    return F.scaled_dot_product_attention(q, k, v, bias)
+
+
+def invariant_linear(x, weight):
+    with tc.batch_invariant():
+        return tc.linear(x, weight)
+
+
+def serving_cases(n, normal):
+    x = normal(n, 256)
+    codes = (4 * normal(64, 256)).round().clip(-7, 8)
+    codes[:, ::128], codes[:, 1::128] = (
+        -7,
+        8,
+    )  # each group spans the codes, so int4 holds it exactly
+    yield lambda x, w: tc.linear(x, tc.quantize_weight(w, "int4")), F.linear, (x, codes / 64)
+    yield invariant_linear, F.linear, (x, codes / 64)
+    chosen = np.stack([np.arange(n) % 3, np.full(n, 3)], 1)
+    yield (
+        tc.moe,
+        experts,
+        (x, normal(4, 128, 256) / 16, normal(4, 256, 64) / 8, chosen, normal(n, 2)),
+    )
+    yield (
+        functools.partial(tc.sample, top_k=1, seed=1),
+        lambda logits: logits.argmax(1),
+        (normal(3, 40 * n, dtype=np.float32),),
+    )
+    table = np.arange(2 * n, dtype=np.int32)[::-1].reshape(2, n).copy()
+    lengths = np.array([16 * n - 3, 5], np.int32)
+    yield (
+        tc.attention_paged,
+        decoded,
+        (normal(2, 2, 1, 64), *normal(2, 2 * n, 16, 2, 64), table, lengths),
+    )
+    yield varied, exactly_varied, (*normal(3, 1, 2, n, 64), np.arange(n, dtype=np.int32) // 100)
 
 
 def rare_cases(shape, normal):
@@ -156,7 +252,7 @@ class Worker:
         device = "cpu" if backend.simulated else "cuda"
         for call, reference, inputs in cases:
             tensors = [torch.from_numpy(x) for x in inputs]
-            want = reference(*(x.double() for x in tensors)).numpy()
+            want = reference(*(x.double() if x.is_floating_point() else x for x in tensors)).numpy()
             repeats += (
                 Repeat(call, [backend.put(x) for x in inputs], want, backend.get),
                 Repeat(call, [x.to(device) for x in tensors], want, lambda y: y.cpu().numpy()),
@@ -165,7 +261,8 @@ class Worker:
 
     def prepare(self):
         scale = self._scale
-        cases = [case for n in scale.sizes for case in frequent_cases(n, self._normal)]
+        kinds = frequent_cases, training_cases, science_cases, serving_cases
+        cases = [case for n in scale.sizes for kind in kinds for case in kind(n, self._normal)]
         start = self._number * len(cases) // THREADS  # so that the threads share out the compiling
         frequent = self._repeats(cases[start:] + cases[:start])
         shapes = list(itertools.product(range(2, scale.side + 2), repeat=2))
