@@ -19,7 +19,7 @@ from ._file import add_file_arguments, add_launch_arguments, launch_from, names_
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    operations = "gemm, matmul, linear, conv2d, attention or one of its forms"
+    operations = "an operation with tiles to choose, such as gemm, conv2d, attention or moe"
     add_call_arguments(parser, f"{operations}; or a .cu file, with a kernel's name next")
     group = add_file_arguments(parser)
     add_launch_arguments(group)

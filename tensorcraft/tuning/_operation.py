@@ -52,9 +52,9 @@ def operation_subject(call: Callable[[], Any], tolerances: Tolerances) -> Iterat
     builder = seen[0][0].planner.builder(seen[0][0].request)[0] if seen else None
     if builder is None or builder.open_choice is None:
         raise ValueError(
-            "this call has nothing to tune; pass tc.gemm, tc.matmul, tc.linear, tc.conv2d, an "
-            "attention function or a tc.Kernel, with dense, real arrays, no emulation, and no "
-            "version= or config= (list those in candidates=)"
+            "this call has nothing to tune; pass a matrix product, an attention function, "
+            "tc.conv2d, tc.moe, tc.nearest, tc.sample or a tc.Kernel, with dense, real arrays, no "
+            "emulation, and no version= or config= (list those in candidates=)"
         )
     prepared, whole = seen[0]
     with workbench(prepared.executor, prepared.library, prepared.device) as bench:

@@ -38,9 +38,9 @@ def tune(
 ) -> TuningResult:
     """Finds the quickest way to run `function(*args, **options)`, and leaves its arrays unchanged.
 
-    `function` is a matrix product, an attention function or `conv2d`; `version="auto"` then uses
-    the winner for the same shapes, types and layouts. Or it is a `Kernel`, whose `tuned` method
-    then gives the winner.
+    `function` is a matrix product, an attention function, `conv2d`, `moe`, `nearest` or `sample`.
+    Calls with no `version` or `config` then use the winner for the same shapes, types and layouts.
+    Or it is a `Kernel`, whose `tuned` method then gives the winner.
 
     candidates: a dict with the values to try for each field, or a list of configs, versions,
         (version, config) pairs or dicts. By default, the cost model's favourites and then the

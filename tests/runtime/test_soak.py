@@ -31,7 +31,7 @@ pytestmark = pytest.mark.archs("sm_90")
 
 THREADS = 4
 MIB = 2**20
-TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "int64": 0}  # as a share of the largest element
+TOLERANCES = {"float16": 2e-3, "float32": 2e-5}  # as a share of the largest element
 
 
 @dataclass(frozen=True)
@@ -206,7 +206,10 @@ class Repeat:
         self._call, self._inputs, self._get = call, inputs, get
         result = call(*inputs)
         got = get(result)
-        assert_close(got, want, TOLERANCES[got.dtype.name] * np.abs(want).max())
+        if got.dtype.kind == "i":
+            np.testing.assert_array_equal(got, want)
+        else:
+            assert_close(got, want, TOLERANCES[got.dtype.name] * np.abs(want).max())
         self._first = bits(result)
         self._changed = self._first ^ self._first
 
