@@ -129,23 +129,26 @@ struct Wgmma {
   template <class Tile>
   static TC_DEVICE void load_pages(const Problem<Config>& p, Shared& shared, Tile (&tiles)[kStages],
                                    Ring<kStages>& ring, const ptx::TensorMap& map, Planes planes) {
-    u32 loads = 0;  // positions are worked out afresh, for want of registers
+    // For want of registers, one counts both: loads by kWorkSlots, and the tile's slot below that.
+    u32 count = 0;
     const auto position = [&] {
+      const u32 loads = count / kWorkSlots;
       return RingPosition<kStages>{loads % kStages, loads / kStages % 2};
     };
-    for (u32 tile = 0;; ++tile) {
-      shared.work_ring.await({tile % 2, tile / 2 % 2});
+    for (;; count += count % kWorkSlots == kWorkSlots - 1 ? 1 - kWorkSlots : 1) {
+      shared.work_ring.await({count % 2, count / 2 % 2});
       __syncwarp();  // every lane has seen that phase
-      shared.work_ring.release(tile % 2);
-      const Work& work = shared.works[tile % kWorkSlots];
+      shared.work_ring.release(count % 2);
+      const Work& work = shared.works[count % kWorkSlots];
       if (work.steps == 0) break;
 #pragma unroll 1
       for (u32 step = 0; step < work.steps;) {
-        const PageLoader<Config> loader(p, work, work.top - (step + 1) * kN);
+        const PageLoader<Config> loader(p, work, work.top - (step + 1) * kN, planes,
+                                        !Tile::kKMajor);
 #pragma unroll 1
         do {
-          loader.load(step % loader.kSteps, p, tiles, ring, position(), map, planes);
-          ++loads;
+          loader.load(step % loader.kSteps, p, work, tiles, ring, position(), map);
+          count += kWorkSlots;
         } while (++step % loader.kSteps != 0 && step < work.steps);
       }
     }

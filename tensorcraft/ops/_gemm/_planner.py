@@ -116,9 +116,8 @@ class Product(Tunable):
         if self._has_menu(sizes):
             rows = _FEW_ROWS if self._is_few(m) else row_bucket(m)
         columns = _fine_bucket(n)
-        depth = (
-            k if self.is_in_order else bucket(k)
-        )  # the steps that it may take depend on all of K
+        # In order, the steps that it may take depend on all of K.
+        depth = k if self.is_in_order else bucket(k)
         return (
             *map(bucket, batches),
             keeping_lines(m, rows, size) if m_is_dense else rows,

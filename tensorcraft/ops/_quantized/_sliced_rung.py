@@ -61,11 +61,12 @@ class SlicedK(Rung):
             raise Unsupported("sliced_k sums along the weight's rows, as tc.linear does")
         return QuantizedRoute(dtype, dtype, format=weight.format, transposed=False)
 
-    def presets(self, route: Route) -> Sequence[dict[str, Any]]:
+    def presets(self, route: Any) -> Sequence[dict[str, Any]]:
+        has_4_bits = BITS[route.format.kind] == 4
         return [
             {"block_m": m, "block_n": n, "block_k": warps * COLUMNS, "cluster_k": cluster}
-            # Asking ahead gains 5% where tokens are most of what a warp loads, and else loses it.
-            | ({"stages": 1} if n == 8 or m == 64 else {})
+            # With 4 bits, asking ahead gains 5% if tokens are most of the loads, and else loses it.
+            | ({"stages": 1} if has_4_bits and (n == 8 or m == 64) else {})
             for n in _CHOICES["block_n"]
             for m, warps, cluster in _SHAPES
             if m * n <= 1024
