@@ -120,7 +120,8 @@ struct Mask {
   TC_DEVICE int first_key() { return walk.first(p, work); }
   TC_DEVICE int next_key(int key) { return walk.after(p, key); }
 
-  // Called early, so that the product for the keys from `key` hides the load of the bits.
+  // Called before the product for the keys from `key`. That hides the load of the bits, and a rule
+  // has the scores' registers to itself.
   TC_DEVICE void fetch(int key) {
     if constexpr (Config::kListsSteps) {
 #pragma unroll

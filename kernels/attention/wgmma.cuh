@@ -233,10 +233,8 @@ struct Wgmma {
     // Leaves the weights of the keys from `key` in `scores`, and adds the step before to `sums`.
     template <bool kHasStepBefore>
     TC_DEVICE void step(Mask<Config>& mask, Softmax& softmax, int key, bool frees_queries) {
-      // A rule needs the scores' registers. A load's address would only delay the product.
-      if constexpr (Mask<Config>::kHasRule) mask.fetch(key);
+      mask.fetch(key);
       start_scores();
-      if constexpr (!Mask<Config>::kHasRule) mask.fetch(key);
       if constexpr (kHasStepBefore) start_sums();
       pass_turn();
       ptx::wgmma_wait<kHasStepBefore>();

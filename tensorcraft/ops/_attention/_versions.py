@@ -300,8 +300,8 @@ class Wgmma(Version):
         if "q_in_registers" not in fields:
             spare = self._spare(replace(tiling, q_in_registers=True), problem)
             tiling = replace(tiling, q_in_registers=spare >= self._reserve(problem) + 12)
-        if "stages" not in fields and sum(problem.padded_sizes) <= 192:
-            # Small heads take short steps, so a load must start more of them ahead.
+        if "stages" not in fields and (sum(problem.padded_sizes) <= 192 or problem.form == "paged"):
+            # Small heads take short steps, and pages long to ask for, so loads must start sooner.
             deeper = replace(tiling, stages=3)
             if self.footprint(deeper, problem, device).shared_bytes <= device.shared_bytes:
                 tiling = deeper
