@@ -235,9 +235,9 @@ class Decode(Mma):
         fields = {"warp_m": 16, "column_warps": warps, **fields}
         # A latent stage is waited for half a step sooner.
         deepest = 3 + problem.looks_latent if device.features.has_mma else 1
-        if problem.form == "paged" and not problem.is_wide:
-            # More blocks serve better than a third stage: they hide the lookups, and the widening
-            # of fp8 (139 us against 171 on an H200, for 64 sequences of 4096 at size 128).
+        if not problem.is_wide:
+            # More blocks serve better than a third stage: they hide lookups, and the widening of
+            # fp8 (139 us against 171 on an H200, for 64 sequences of 4096 at size 128).
             deepest = min(deepest, 2)
         for stages in range(deepest, 0, -1):
             tiling = super().complete({"stages": stages, **fields}, problem, device)
