@@ -235,9 +235,11 @@ class Decode(Mma):
         fields = {"warp_m": 16, "column_warps": warps, **fields}
         # A latent stage is waited for half a step sooner.
         deepest = 3 + problem.looks_latent if device.features.has_mma else 1
-        if not problem.is_wide:
-            # More blocks serve better than a third stage: they hide lookups, and the widening of
-            # fp8 (139 us against 171 on an H200, for 64 sequences of 4096 at size 128).
+        # More blocks serve better than a third stage: they hide lookups, and the widening of fp8
+        # (139 us against 171 on an H200, for 64 sequences of 4096 at size 128). But those of a
+        # large batch, whose keys are not divided, are then spread unevenly (385 against 343, H100).
+        is_large = problem.sequences * problem.k.shape[1] > 3 * device.sm_count
+        if not problem.is_wide and (problem.form == "paged" or not is_large):
             deepest = min(deepest, 2)
         for stages in range(deepest, 0, -1):
             tiling = super().complete({"stages": stages, **fields}, problem, device)

@@ -18,7 +18,7 @@ from ._rung import COMMON_FIELDS, Access, Loader, Rung, Setup, Tiling, is_aligne
 _NATIVE = {*dt.FLOATS, *dt.FP8, dt.INT8, dt.UINT8}
 _MAX_THREAD_SUMS = 256
 _SHAPE_FIELDS = "block_m", "block_n", "block_k", "thread_m", "thread_n"
-_NARROW_SHAPES = (128, 16, 32, 4, 4), (128, 32, 16, 8, 4), (128, 48, 16, 8, 4), (128, 64, 16, 8, 4)
+_NARROW_SHAPES = (128, 16, 32, 4, 4), (128, 32, 16, 8, 4), (128, 48, 16, 8, 4), (128, 64, 8, 8, 8)
 
 
 class FmaRung(Rung):
