@@ -88,7 +88,10 @@ HEADLINES = (
     Headline("Attention, with its gradient", "attention_trained", _ATTENTION),
     Headline("Attention with a score or a mask function", "attention_flex", _FLEX),
     Headline("Attention with a score or a mask function, trained", "attention_flex_trained", _FLEX),
-    Headline("`sample`", "sampling", ("sort",), ("a batch",), against="sorting in PyTorch"),
+    Headline("`sample`", "sampling", ("sort",), ("a batch",), against="PyTorch's sort"),
+    Headline(
+        "`sample` with `top_k`", "sampling", ("topk",), ("a batch",), against="PyTorch's topk"
+    ),
     Headline("Softmax", "rows", _PYTORCH, ("softmax",)),
     Headline("LayerNorm", "rows", _PYTORCH, ("layer_norm",)),
     Headline("RMSNorm", "rows", _PYTORCH, ("rms_norm",)),

@@ -41,7 +41,9 @@ runtime/test_kernel_cache runtime/test_new_sizes runtime/test_soak sparse/test_c
 structured/test_pruned_compiles structured/test_pruned_products test_bench test_bench_builders
 test_cli test_guide test_install toolkit/test_from_cpp toolkit/test_kernel_headers
 toolkit/test_kernel_programs examples/test_example_generate experts/test_moe
-experts/test_quantized_experts quantized/test_quantized_torch
+experts/test_quantized_experts quantized/test_quantized_torch simulator/test_races
+simulator/test_profile attention/test_attention_sinks attention/test_attention_fp8
+invariant/test_invariant_plans toolkit/test_kernel_complex toolkit/test_kernel_async_copies
 """
 
 
