@@ -22,7 +22,7 @@ from .._gemm._route import Route
 from .._gemm._rung import MOST_STAGES, Access, tensor_core_access
 from .._gemm._wgmma_cost import HOPPER
 from .._quantized._format import COLUMNS, ROWS
-from .._quantized._rungs import MOST_FRAGMENTS, weight_map
+from .._quantized._rungs import require_few_fragments, weight_map
 from ._config import GroupedConfig
 from ._groups import ROW_UNIT, Groups
 from ._problem import Grouped, GroupedVariant, Product, Shape
@@ -223,11 +223,7 @@ def _check_blocks(tiling: Tiling, shape: Shape) -> None:
     units = (ROWS, COLUMNS) if shape.is_k_major else (COLUMNS, ROWS)
     for name, unit in zip(("block_n", "block_k"), units):
         require_multiple(name, getattr(tiling, name), unit, "the weight is stored in such blocks")
-    if tiling.slabs * tiling.block_k // 16 > MOST_FRAGMENTS:
-        raise ConfigError(
-            f"a warpgroup would hold {64 * tiling.slabs} x {tiling.block_k} of the weight, and the "
-            f"limit is 64 x {16 * MOST_FRAGMENTS} in all; use a smaller block_n or block_k"
-        )
+    require_few_fragments(64 * tiling.slabs, tiling.block_k, "block_n")
 
 
 def _completed(tiling: Tiling, shapes: Sequence[Shape], device: Device) -> Tiling:

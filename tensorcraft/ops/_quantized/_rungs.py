@@ -22,7 +22,7 @@ from ._format import COLUMNS, NARROW, ROWS, Format
 
 OPERATION = "quantized_linear"
 _LINE_BYTES = 128  # of the weight's tensor map
-MOST_FRAGMENTS = 16  # that a wgmma consumer holds of a step
+_MOST_FRAGMENTS = 16  # that a wgmma consumer holds of a step
 _STREAMING_BYTES = 2**23
 
 
@@ -96,6 +96,15 @@ def weight_map(
     )
 
 
+def require_few_fragments(rows: int, block_k: int, field: str) -> None:
+    """`rows` are a warpgroup's share of the config's `field`."""
+    if rows // 64 * block_k // 16 > _MOST_FRAGMENTS:
+        raise ConfigError(
+            f"a warpgroup would hold {rows} x {block_k} of the weight, and the limit is "
+            f"64 x {16 * _MOST_FRAGMENTS} in all; use a smaller {field} or block_k"
+        )
+
+
 # One for each name, since dtypes compare by identity.
 _DTYPES: dict[str, dt.DType] = {}
 
@@ -149,11 +158,7 @@ class QuantizedWgmma(FragmentRung, Wgmma):
         if tiling.cluster_n > 1:
             raise ConfigError(f"cluster_n is {tiling.cluster_n}, but blocks share no weight; use 1")
         rows = tiling.block_m // (1 if tiling.ping_pong else tiling.warpgroups)
-        if rows // 64 * tiling.block_k // 16 > MOST_FRAGMENTS:
-            raise ConfigError(
-                f"a warpgroup would hold {rows} x {tiling.block_k} of the weight, and the limit is "
-                f"64 x {16 * MOST_FRAGMENTS} in all; use a smaller block_m or block_k"
-            )
+        require_few_fragments(rows, tiling.block_k, "block_m")
         return tiling
 
     def adapted(self, tiling: Tiling, route: Route, problem: Problem, device: Device) -> Tiling:
