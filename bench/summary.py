@@ -40,7 +40,8 @@ _FLEX = ("FlexAttention",)
 
 def _int4(rows: str, part: str) -> Headline:
     operation = f"GEMM, 4-bit weight, {rows}"
-    return Headline(operation, "quantized_weights", ("bf16 cuBLAS",), (f"int4, {part}",))
+    parts = f"int4, {part}", f"int4, {part}, other models"
+    return Headline(operation, "quantized_weights", ("bf16 cuBLAS",), parts)
 
 
 def _llama(weights: str, part: str) -> Headline:
@@ -253,11 +254,15 @@ def _headlines(groups: Sequence[GroupResult], page: str, plot: str) -> list[str]
         rows.append([link, against, cards[name], table.case_count(summary), *ratios])
     if not rows[1:]:
         return []
+    where = "the same GPU"
+    if len(set(cards.values())) == 1:
+        where = f"one {groups[0].environment['gpu']}"
+        rows = [row[:2] + row[3:] for row in rows]
     return [
-        "A ratio is the peer's time over ours on the same GPU, so above 1 we are faster. Means are "
+        f"A ratio is the peer's time over ours on {where}, so above 1 we are faster. Means are "
         "geometric. Llama and GPT-2 are timed by the wall clock; the other rows are GPU time.",
         f"![Each case's ratio to its peer, by operation]({plot})",
-        table.as_markdown(rows, 3),
+        table.as_markdown(rows, len(rows[0]) - 3),
         "A row with one case is one shape, and others will differ. A split float32 product "
         "multiplies 16-bit parts of each operand. It keeps float32's accuracy, and is the "
         "default where it is faster.",

@@ -94,6 +94,22 @@ def time_on_host(
     return medians(samples[_WARM_ROUNDS * len(calls) :])
 
 
+def time_to_finish(
+    keys: Sequence[Key], run: Callable[[Key], Any], prepare: Callable[[Key], Any] | None = None
+) -> dict[Key, float]:
+    """The median seconds from `run(key)` until the GPU is idle. `prepare(key)` is not timed."""
+    samples = []
+    for key in turns(keys, ROUNDS):
+        if prepare:
+            prepare(key)
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        run(key)
+        torch.cuda.synchronize()
+        samples.append((key, time.perf_counter() - start))
+    return medians(samples)
+
+
 def turns(keys: Sequence[Key], rounds: int) -> Iterator[Key]:
     """Each key once a round, backwards in odd rounds, so that a drifting clock favours none."""
     for number in range(rounds):

@@ -244,7 +244,8 @@ def test_the_report_follows_the_results(tmp_path):
     for text in readme.read_text(), page.read_text():
         assert text.startswith("Before\n")
         assert text.endswith("\nAfter\n")
-        assert "| cuBLAS | A card | 1 of 2 | 1.50 | 1.50 |" in text
+        assert "| cuBLAS | 1 of 2 | 1.50 | 1.50 |" in text
+        assert "ours on one A card," in text
     assert "| x | 2.00 us | 500 | 333 | 1.500 |" in page.read_text()
     assert "(docs/page.svg)" in readme.read_text()
     assert "1.50x cuBLAS" in plot.read_text()
@@ -255,6 +256,12 @@ def test_the_report_follows_the_results(tmp_path):
         report.main(write)
         path.write_text(text)
         assert report.main(check) == 1
+
+    other = replace(group_of(timed("z", 1, cuBLAS=3)), name="medium", environment={"gpu": "B"})
+    results.save(other, tmp_path / "results")
+    report.main(write)
+    for row in "| cuBLAS | A card | 1 | 2.00 |", "| cuBLAS | B | 1 | 3.00 |":
+        assert row in readme.read_text()
 
 
 def test_cases_are_listed_and_chosen_without_a_gpu():

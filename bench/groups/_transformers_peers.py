@@ -3,7 +3,6 @@
 import copy
 import functools
 import inspect
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -67,11 +66,6 @@ class Static:
 def _cache_name(model: Any) -> str:
     """It depends on the release."""
     return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-
-
-def when_idle() -> float:
-    torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 def compiled(step: Step) -> Any:

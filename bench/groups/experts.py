@@ -16,6 +16,16 @@ from .losses import _expected, _trained
 
 # Experts, hidden, inner and chosen.
 QWEN3_30B, MIXTRAL = (128, 2048, 768, 8), (8, 4096, 14336, 2)
+# OLMoE, DeepSeek-V2-Lite and Phi-3.5-MoE. Fit no cost model to these.
+_OTHER_LAYERS = (64, 2048, 1024, 8), (64, 2048, 1408, 6), (16, 4096, 6400, 2)
+_OTHER_PRODUCTS = (
+    (32, 16384, 5760, 2880),
+    (32, 1024, 2880, 2880),
+    (32, 12000, 4096, 7168),
+    (16, 4096, 16384, 5120),
+    (60, 8192, 2048, 1408),
+    (160, 2048, 3072, 5120),
+)
 
 
 def _popularity(groups: int, device: str) -> Any:
@@ -57,7 +67,9 @@ def _expert_by_expert(x: Any, gate_up: Any, down: Any, experts: Any, weights: An
     return result
 
 
-def grouped_case(groups: int, rows: int, n: int, k: int, layout: str = "nt") -> Case:
+def grouped_case(
+    groups: int, rows: int, n: int, k: int, layout: str = "nt", part: str = ""
+) -> Case:
     def make(device: str) -> Inputs:
         owners = torch.multinomial(_popularity(groups, device), rows, replacement=True)
         starts = functional.pad(owners.bincount(minlength=groups).cumsum(0), (1, 0)).int()
@@ -72,6 +84,7 @@ def grouped_case(groups: int, rows: int, n: int, k: int, layout: str = "nt") -> 
         # The sums are about 1, and tensor cores truncate each step's share of them.
         reference=lambda *inputs: Expected(_group_by_group(*inputs), torch.bfloat16, 2**-23 * k),
         work=Work.flops(2 * rows * n * k),
+        part=part,
     )
 
 
@@ -153,7 +166,7 @@ GROUPS = (
     Group(
         name="grouped",
         description="`tc.grouped_gemm` of rows x N x K in bf16, with uneven groups, against "
-        "`torch._grouped_mm`.",
+        "`torch._grouped_mm`. The choice of tiles was fitted to the first eight shapes only.",
         cases=[
             grouped_case(8, 8192, 14336, 4096),
             grouped_case(8, 8192, 4096, 14336, "nn"),
@@ -163,21 +176,28 @@ GROUPS = (
             grouped_case(128, 4096, 1536, 2048, "nn"),
             grouped_case(128, 512, 1536, 2048),
             grouped_case(1000, 16384, 256, 256),
+            *(grouped_case(*sizes, part="other shapes") for sizes in _OTHER_PRODUCTS),
         ],
     ),
     Group(
         name="moe",
-        description="`tc.moe` in bf16 at the sizes of Qwen3-30B-A3B and Mixtral-8x7B, against a "
-        f"layer that sorts its tokens and calls `torch._grouped_mm` twice. {COMPILE_NOTE}",
+        description="`tc.moe` in bf16 against a layer that sorts its tokens and calls "
+        "`torch._grouped_mm` twice. The sizes are those of Qwen3-30B-A3B and Mixtral-8x7B, and "
+        "then of OLMoE, DeepSeek-V2-Lite and Phi-3.5-MoE, to which the choice of tiles was not "
+        f"fitted. {COMPILE_NOTE}",
         cases=[
-            moe_case(tokens, sizes, "decoding" if tokens <= 64 else "prompts")
-            for sizes in (QWEN3_30B, MIXTRAL)
-            for tokens in (1, 8, 64, 1024, 4096)
+            *(
+                moe_case(tokens, sizes, "decoding" if tokens <= 64 else "prompts")
+                for sizes in (QWEN3_30B, MIXTRAL)
+                for tokens in (1, 8, 64, 1024, 4096)
+            ),
+            *(moe_case(n, sizes, "other models") for sizes in _OTHER_LAYERS for n in (16, 2048)),
         ],
     ),
     Group(
         name="moe_quantized",
-        description="`tc.moe` with 4-bit weights and bf16 tokens, at the same sizes. The peer is "
+        description="`tc.moe` with 4-bit weights and bf16 tokens, at Qwen3's and Mixtral's sizes. "
+        "The peer is "
         "the same layer on `torch._grouped_mm`, in eager mode, with the weights' values in bf16.",
         cases=[
             # One token's 8 experts would stay in L2 from call to call.

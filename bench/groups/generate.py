@@ -3,15 +3,14 @@
 import functools
 import importlib
 import math
-import statistics
 from typing import Any, NamedTuple
 
 import torch
 
 from ..cases import CustomCase, Expected, Group
 from ..check import check_roughly
-from ..timing import ROUNDS, turns
-from ._transformers_peers import PEERS, when_idle
+from ..timing import time_to_finish
+from ._transformers_peers import PEERS
 
 LLAMA_3_8B = {
     "vocab_size": 128256,
@@ -116,19 +115,18 @@ def _measure(kind: str | None) -> tuple[float, dict[str, float]]:
     peer = checked_peer(_PROMPT, _STEPS, "cuda", **LLAMA_3_8B)
     tokens = _problem(_PROMPT, _STEPS, "cuda", **LLAMA_3_8B).tokens
     prompts, token = tokens[:, :_PROMPT], tokens[:, _PROMPT]
-    contenders = {
-        "ours": (functools.partial(ours.prefill, prompts.tolist()), ours.decode),
-        _PEER: (functools.partial(peer.prefill, prompts), functools.partial(peer.decode, token)),
+    prefills = {
+        "ours": lambda: ours.prefill(prompts.tolist()),
+        _PEER: lambda: peer.prefill(prompts),
     }
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
-    for name in turns(list(contenders), ROUNDS):
-        prefill, decode = contenders[name]
-        prefill()
-        start = when_idle()
+    steps = {"ours": ours.decode, _PEER: functools.partial(peer.decode, token)}
+
+    def decode(name: str) -> None:
         for _ in range(_STEPS):
-            decode()
-        samples[name].append((when_idle() - start) / _STEPS)
-    return statistics.median(samples["ours"]), {_PEER: statistics.median(samples[_PEER])}
+            steps[name]()
+
+    seconds = time_to_finish(list(steps), decode, lambda name: prefills[name]())
+    return seconds["ours"] / _STEPS, {_PEER: seconds[_PEER] / _STEPS}
 
 
 GROUPS = (

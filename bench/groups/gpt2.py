@@ -2,15 +2,14 @@
 
 import copy
 import functools
-import statistics
 from typing import Any
 
 import torch
 
 from ..cases import CustomCase, Expected, Group
 from ..check import check_roughly
-from ..timing import ROUNDS, turns
-from ._transformers_peers import PEERS, when_idle
+from ..timing import time_to_finish
+from ._transformers_peers import PEERS
 
 _PROMPT, _STEPS = 128, 64  # of the decode cases
 _CHECKS = 3  # torch.compile warms up, records a graph, and only then replays it
@@ -69,17 +68,19 @@ def checked_models(
 def _measure(peer: str, batch: int, prompt: int, steps: int) -> tuple[float, dict[str, float]]:
     """The seconds of one decode step or, with no steps, of the prefill."""
     contenders = checked_models(peer, batch, prompt, steps, "cuda")
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
-    for name in turns(list(contenders), ROUNDS):
-        model, prompts, later = contenders[name]
-        start = when_idle()
+
+    def prefill(name: str) -> None:
+        model, prompts, _ = contenders[name]
         model.prefill(prompts)
-        if steps:
-            start = when_idle()
-            for tokens in later:
-                model.decode(tokens)
-        samples[name].append((when_idle() - start) / max(steps, 1))
-    return statistics.median(samples["ours"]), {peer: statistics.median(samples[peer])}
+
+    def decode(name: str) -> None:
+        model, _, later = contenders[name]
+        for tokens in later:
+            model.decode(tokens)
+
+    phases = (decode, prefill) if steps else (prefill,)
+    seconds = time_to_finish(list(contenders), *phases)
+    return seconds["ours"] / max(steps, 1), {peer: seconds[peer] / max(steps, 1)}
 
 
 GROUPS = (

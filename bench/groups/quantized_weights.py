@@ -18,6 +18,9 @@ _NOISE = 2**-10  # allowed before rounding, as a share of a typical element
 _GROUP = 128
 _INNER_K_TILES = 8
 _LLAMA = (14336, 4096), (4096, 14336), (6144, 4096), (4096, 4096)
+# Of Qwen3-4B, Llama-3.2-3B, Phi-3-medium and Gemma-2-27B. Fit no cost model to these.
+_OTHERS = (19456, 2560), (2560, 9728), (5120, 3072), (3072, 8192), (7680, 5120), (4608, 36864)
+_OTHERS_ROWS = {"to 16 rows": (2, 12), "64 rows": (64,), "4096 rows": (4096,)}
 
 
 @dataclass(frozen=True)
@@ -81,11 +84,19 @@ GROUPS = [
     Group(
         name="quantized_weights",
         description="`tc.linear` of bf16 activations and a weight from `tc.quantize_weight`, "
-        "against cuBLAS on the same values in bf16. `int4pack` is `torch._weight_int4pack_mm`.",
+        "against cuBLAS on the same values in bf16. `int4pack` is `torch._weight_int4pack_mm`. "
+        "The choice of tiles was fitted to the first shapes, which are Llama-3-8B's, and not to "
+        "those of the other models.",
         cases=[
             *(layer_case(m, *shape, part="int4, to 16 rows") for m in (1, 16) for shape in _LLAMA),
             *(layer_case(64, *shape, part="int4, 64 rows") for shape in _LLAMA),
             *(layer_case(4096, *shape, part="int4, 4096 rows") for shape in _LLAMA[:2]),
+            *(
+                layer_case(m, *shape, part=f"int4, {part}, other models")
+                for part, rows in _OTHERS_ROWS.items()
+                for m in rows
+                for shape in _OTHERS
+            ),
             *(layer_case(m, *_LLAMA[0], part="int4, between") for m in (32, 256)),
             layer_case(4096, *_LLAMA[0], part="int4, gradient", backward=True),
             *(

@@ -215,7 +215,7 @@ def build_cubin(source: UserSource, defines: Mapping[str, int], target: str) -> 
             facts = cubin.symbol, symbols, "%envreg2;" in body
             return json.dumps(facts).encode() + b"\0" + cubin.image
 
-        key = _nvrtc.cache_key(unit.text, target) + repr(unit.options)
+        key = _nvrtc.cache_key(unit.text, target, unit.options)
         return _cache.cached(key, ".kernel", run_nvrtc)
 
     unit, entry = source.built_for_gpu(defines, target, build)
