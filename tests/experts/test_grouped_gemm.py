@@ -97,6 +97,15 @@ def test_the_portable_tiles(backend, version, block_m):
     check(backend, *operands(SIZES, 72, 136, np.float16), version=version, config=config)
 
 
+@pytest.mark.archs("sm_80")
+@pytest.mark.sanitize
+@pytest.mark.parametrize("version", ["mma", pytest.param("tensor_core", marks=long)])
+@pytest.mark.parametrize("n", [7, 72])
+def test_one_column_in_steps_that_threads_share_unevenly(backend, version, n):
+    config = Config(block_m=16, block_n=16, block_k=96)
+    check(backend, *operands(SMALL, 1, n, np.float16), version=version, config=config)
+
+
 @long
 @hopper
 @pytest.mark.sanitize
@@ -230,6 +239,7 @@ A, B, STARTS = blank((6, 8), "f2"), blank((2, 8, 16), "f2"), blank(3, "i4")
             {},
         ),
         (tc.ConfigError, "version is 'naive'", (A, B, STARTS), {"version": "naive"}),
+        (tc.ConfigError, "version is 'naive'", (A[:0], B, STARTS), {"version": "naive"}),
         (TypeError, "GroupedConfig", (A, B, STARTS), {"config": tc.GemmConfig(block_m=64)}),
     ],
 )

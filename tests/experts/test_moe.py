@@ -270,6 +270,12 @@ def test_an_unknown_activation():
         tc.moe(*blank_layer(4), activation="swish")
 
 
+@pytest.mark.parametrize("tokens", [0, 4])
+def test_an_unknown_version(tokens):
+    with planning("sm_90"), pytest.raises(tc.ConfigError, match="version is 'naive'"):
+        tc.moe(*blank_layer(tokens), version="naive")
+
+
 @long
 @hopper
 def test_the_page_prints_what_it_says(backend, capsys):

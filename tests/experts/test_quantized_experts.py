@@ -117,6 +117,30 @@ def test_operands_stored_by_columns(backend):
     assert_product(backend.get(out), a, values.swapaxes(1, 2).astype(bfloat16), STARTS)
 
 
+@pytest.mark.long
+@pytest.mark.archs("sm_80")
+def test_one_column_in_steps_that_threads_share_unevenly(backend):
+    config = tc.GroupedConfig(block_m=16, block_n=128, block_k=192)
+    weights = random_weight(backend, "int8", (6, 1, 264))
+    check_product(backend, *weights, False, version="mma", config=config)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("version", ["wgmma", "mma"])
+@pytest.mark.parametrize("is_swapped", [False, True])
+def test_products_have_no_races(version, is_swapped):
+    saved = random_saved("int4", (6, 264, 392))
+    values = decoded(saved).astype(bfloat16)
+    a = random((STARTS[-1], values.shape[1 + is_swapped]), bfloat16)
+    config = tc.GroupedConfig(block_m=32, block_n=128, stages=2)
+    with tc.simulate("sm_90", races=True):
+        weight = tc.QuantizedWeight.from_dict(saved)
+        if is_swapped:
+            weight, values = weight.swapaxes(1, 2), values.swapaxes(1, 2)
+        got = tc.grouped_gemm(a, weight, STARTS, version=version, config=config)
+    assert_product(got, a, values, STARTS)
+
+
 def quantized_layer(backend, inner, kinds=("int4", "int4"), shuffled=False):
     """moe's arguments, and arrays of their values."""
     arrays = layer(21, 5, 136, inner, 3, bfloat16)
@@ -220,6 +244,17 @@ def test_misuse(backend):
         with tc.trace() as launches, pytest.raises(error, match=message):
             call()
         assert not launches
+
+
+@pytest.mark.parametrize("version", ["wgmma", "mma", "tensor_core", "double_buffer"])
+@pytest.mark.parametrize(("field", "value"), [("block_m", 9), ("block_n", 12), ("block_k", 12)])
+def test_a_refusal_names_the_field_that_is_wrong(version, field, value):
+    config = tc.GroupedConfig(**{"block_m": 16, field: value})
+    with planning("sm_90"):
+        weight = tc.quantize_weight(blank((2, 128, 128), np.float16), "int4")
+        arrays = blank((6, 128), np.float16), weight, blank(3, "i4")
+        with pytest.raises(tc.ConfigError, match=f"{field} is {value},"):
+            tc.grouped_gemm(*arrays, version=version, config=config)
 
 
 @pytest.mark.long

@@ -107,7 +107,7 @@ class Layer(NamedTuple):
         return aligned_scratch(builder, (self.rows, width), self.x.dtype)
 
     def problem(
-        self, name: str, shapes: list[Shape], steps: Callable[[PlanBuilder, Method], None]
+        self, name: str, shapes: list[Shape], steps: Callable[[PlanBuilder, Method], None] | None
     ) -> Grouped:
         variants = QUANTIZED_VARIANTS if isinstance(self.down, Quantized) else VARIANTS
         return Grouped(name, variants, self.x.dtype, self.rows, self.number, tuple(shapes), steps)

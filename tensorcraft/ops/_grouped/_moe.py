@@ -70,6 +70,7 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
     (activation, version, config, *_), (out, *kept) = request.options, results
     layer = Layer.of(builder, request)
     if layer.is_empty:
+        layer.problem("moe", [], None).allowed(version, config)
         return add_zeros(builder, out)
     _, hidden, inner = layer.down.shape
     routing = Routing.sort(builder, layer.experts, layer.number)

@@ -120,8 +120,6 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
     (a, _, starts), (out,) = _checked(_dense_arrays(request)), results
     version, config, form, is_swapped = request.options
     b = checked_weights(builder, request.arrays, "b", form, a.dtype, is_swapped)
-    if not a.size or not b.size:
-        return add_zeros(builder, out)
     product, rows, count = Product(a, b.transposed(), out), a.shape[0], b.shape[0]
 
     def steps(builder: PlanBuilder, method: Method) -> None:
@@ -131,6 +129,9 @@ def _plan(builder: PlanBuilder, request: Request, results: Sequence[Operand]) ->
 
     variants = QUANTIZED_VARIANTS if form else VARIANTS
     problem = Grouped("grouped_gemm", variants, a.dtype, rows, count, (product.shape,), steps)
+    if not a.size or not b.size:
+        problem.allowed(version, config)
+        return add_zeros(builder, out)
     select(builder, problem, version, config, invariant_choice)
 
 

@@ -1,5 +1,6 @@
 """The rungs for a quantized weight, with groups of rows. The weights are their A, as ever."""
 
+import abc
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,9 +38,15 @@ class _AgainstRows(GroupedRung):
         ("stages", "stages"),
     )
 
-    def check(self, setup: Setup, problem: Problem, device: Device) -> None:
-        require_multiple("block_m", setup.tiling.block_n, ROW_UNIT, "groups are cut so")
-        super().check(setup, problem, device)
+    @abc.abstractmethod
+    def column_unit(self, route: Any) -> tuple[int, str]:
+        """What a tile's columns must be a multiple of, and why."""
+
+    def complete(self, fields: dict[str, Any], route: Route, device: Device) -> Tiling:
+        # Before the rung's own checks, whose messages would exchange the two names.
+        require_multiple("block_m", fields["block_n"], ROW_UNIT, "groups are cut so")
+        require_multiple("block_n", fields["block_m"], *self.column_unit(route))
+        return super().complete(fields, route, device)  # type: ignore[safe-super]
 
     def store_limit(self, tiling: Tiling) -> int:
         return 1  # a longer run would go down the rows, and a group may start at any
@@ -59,17 +66,16 @@ class _Mma(_AgainstRows, QuantizedMma):
             for rows, warp_m, warp_n in ((128, 32, 64), (64, 32, 64), (16, 16, 16))
         ]
 
-    def complete(self, fields: dict[str, Any], route: Any, device: Device) -> Tiling:
-        require_multiple(
-            "block_n", fields["block_m"], route.block[0], "it is stored in such blocks"
-        )
-        require_multiple("block_m", fields["block_n"], fields["warp_n"], "a warp takes so many")
-        return super().complete(fields, route, device)
+    def column_unit(self, route: Any) -> tuple[int, str]:
+        return route.block[0], "the weight is stored in such blocks"
 
 
 class _TensorCore(_AgainstRows, QuantizedTensorCore):
     loader = _loader("reader")
     tiles = (128, 128, 64), (64, 64, 128), (64, 16, 128)
+
+    def column_unit(self, route: Any) -> tuple[int, str]:
+        return self.fragment(route)[0], "the tensor core's fragment"
 
 
 class _Fma(_AgainstRows, QuantizedDoubleBuffer):
@@ -80,6 +86,9 @@ class _Fma(_AgainstRows, QuantizedDoubleBuffer):
             {"block_m": 64, "block_n": rows, "block_k": 16, "thread_m": own, "thread_n": own}
             for rows, own in ((64, 4), (16, 2))
         ]
+
+    def column_unit(self, route: Any) -> tuple[int, str]:
+        return 8, "so many codes are read at once"
 
 
 class _OnQuantizedRung(OnRung):

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...core import _tma
@@ -186,7 +186,8 @@ class OnRung(GroupedVariant):
             clocks = statistics.fmean(rung.cycles(setup, each, device) for each in likely)
             return [Choice(self, setup.tiling, clocks / device.clock_mhz, settles=True)]
 
-        return [*dict.fromkeys(workable_choices(rung.presets(route), choice))]
+        # The last preset is the smallest, so its error is due to the given fields alone.
+        return [*dict.fromkeys(workable_choices(rung.presets(route), choice, blamed=-1))]
 
     def _stand_in(self, problem: Grouped, shape: Shape, rows: int) -> Problem:
         """A batch of products, as if all the groups had this many rows."""
@@ -216,10 +217,19 @@ class OnRung(GroupedVariant):
     ) -> None:
         setup, problem = self.rung.set_up_for(tiling, self._real(product, groups), builder.device)
         sides = (
-            pack_side(builder, side, access, setup.route) if access.packs else side
+            _readable(builder, side, access, setup.route)
             for side, access in zip((problem.a, problem.b), setup.accesses)
         )
         self.rung.launch(builder, setup, problem.with_packed(*sides))
+
+
+def _readable(builder: PlanBuilder, side: Side, access: Access, route: Route) -> Side:
+    side = pack_side(builder, side, access, route) if access.packs else side
+    if not access.k_major or access.vector == 1:
+        return side
+    # Vectors along K need a stride of 1 there, which an axis of length 1 may not have.
+    values = side.values
+    return replace(side, values=values.view(values.shape, (*values.strides[:-1], 1)))
 
 
 OF_ROWS = tuple(map(OnRung, (_MmaOfRows(), _TensorCoreOfRows(), _FmaOfRows())))
