@@ -40,7 +40,7 @@ def obstacle(module: Any) -> str | None:
 def forward(self: Any, hidden_states: Any, top_k_index: Any, top_k_weights: Any) -> Any:
     """Under expert parallelism, another rank's expert has a number past ours, and adds nothing."""
     activation = activation_of(self.act_fn)
-    if activation is None or not may_be_bypassed(self.act_fn):
+    if activation is None or obstacle(self) or not may_be_bypassed(self.act_fn):
         return self._unpatched.forward(self, hidden_states, top_k_index, top_k_weights)
     matrices = self.gate_up_proj, self.down_proj
     result = moe(hidden_states, *matrices, top_k_index, top_k_weights, activation=activation)

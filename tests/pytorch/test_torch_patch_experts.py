@@ -91,6 +91,14 @@ def test_a_hook_on_the_activation_still_runs(device):
     assert_same_step(*models, batch_of(device))
 
 
+def test_a_gate_that_is_replaced_after_the_patch_still_runs(device):
+    models = pair_of("mixtral", device)
+    for model in models:
+        model.set_experts_implementation("batched_mm")
+        model.get_submodule(EXPERTS)._apply_gate = lambda both: sum(both.chunk(2, -1))
+    assert_same_step(*models, batch_of(device))
+
+
 @pytest.mark.parametrize(
     ("change", "why"),
     [
