@@ -45,6 +45,15 @@ def paged(sequences, dtype=None):
     return *caches.reshape(2, -1, 16, heads, size), table
 
 
+@long
+def test_simple_matches_a_cache_that_tensor_cores_cannot_read(backend):
+    q, k, v = own = sequence(70, (2, 1), 20)
+    want = attend(backend, tc.attention, q[None], k[None], v[None], causal=True, version="simple")
+    assert_causal(want[0][0], *own)
+    arrays = q[None, :, -1:], *paged([own]), np.array([70], "int32")
+    assert_same(attend(backend, tc.attention_paged, *arrays), [x[:, :, -1:] for x in want])
+
+
 @pytest.mark.parametrize(
     ("length", "heads", "size", "dtype", "options"),
     [
