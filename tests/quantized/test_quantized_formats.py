@@ -119,7 +119,7 @@ def test_quantizing_refuses(backend, shape, kind, options, error, message):
         tc.quantize_weight(backend.put(np.zeros(shape, np.float16)), kind, **options)
 
 
-# Checkpoints. These pack as AutoAWQ's and AutoGPTQ's linear layers do.
+# Checkpoints. These pack as AutoAWQ and GPTQModel do.
 
 
 def words(fields, order=range(8)):
@@ -142,9 +142,9 @@ def awq(inputs=256, outputs=24, size=64):
     return [words(codes, order), scales, words(zeros, order)], values
 
 
-def gptq(g_idx, outputs=24, offset=1):
+def gptq(g_idx, outputs=24, offset=0x11111111):
     codes, scales, zeros, values = checkpoint(len(g_idx), outputs, g_idx)
-    return [words(codes.T).T.copy(), scales, words((zeros - offset) % 16)], values
+    return [words(codes.T).T.copy(), scales, words(zeros) - offset], values
 
 
 def values_of(weight):
@@ -182,6 +182,14 @@ def test_words_spelled_out():
     assert values_of(weight)[:, 0].tolist() == [0, 4, 1, 5, 2, 6, 3, 7]
     weight = Weight.from_gptq(word.repeat(8, 1), scales, 0 * word + 0x77777777)
     assert values_of(weight)[0].tolist() == list(range(-8, 0))
+
+
+@pytest.mark.parametrize("put", [np.copy, as_tensor], ids=["NumPy", "PyTorch"])
+def test_a_gptq_zero_of_0_borrows_from_the_next(put):
+    qweight, scales = np.zeros((2, 8), np.int32), np.ones((1, 8), np.float16)
+    qzeros = np.array([[0xFE77F76F]], np.uint32).view(np.int32)  # 0x0F890880 - 0x11111111
+    weight = Weight.from_gptq(*map(put, (qweight, scales, qzeros)))
+    assert weight.to_dict()["zeros"][:, 0].tolist() == [0, 8, 8, 0, 9, 8, 15, 0]
 
 
 @HOPPER

@@ -32,7 +32,7 @@ VERSION = 1  # of the saved form, which docs/quantized-weights.md describes
 _FIELDS = ("kind", "shape", "group_size", "dtype", "codes", "scales")
 _OPTIONAL = ("g_idx", "order")
 _AWQ_PLACES = (0, 2, 4, 6, 1, 3, 5, 7)
-_GPTQ_ZERO_OFFSETS = {"gptq": 1, "gptq_v2": 0}
+_GPTQ_ZERO_OFFSETS = {"gptq": 0x11111111, "gptq_v2": 0}
 _Arrays = Mapping[str, Array]
 
 
@@ -95,8 +95,8 @@ def from_gptq(
 
         def plain(qweight: Array, scales: Array, qzeros: Array) -> Plain:
             codes = nibbles(qweight.T, range(8))
-            # A zero of 0 is stored as 15.
-            zeros = nibbles(qzeros, range(8)).T + _GPTQ_ZERO_OFFSETS[checkpoint_format] & 15
+            # GPTQModel subtracts from whole words, so a zero of 0 has borrowed from the next.
+            zeros = nibbles(qzeros + _GPTQ_ZERO_OFFSETS[checkpoint_format], range(8)).T
             return Plain(codes[:, order] if order else codes, viewed(scales, "int16").T, zeros)
 
         data = _packed(form, plain, {name: x for name, x in arrays.items() if name != "g_idx"})
