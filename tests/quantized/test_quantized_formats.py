@@ -237,6 +237,8 @@ BLOCKS = np.zeros((8, 2, 16), np.uint8)
         ("awq", [*AWQ[:2], AWQ[2][:3]], ValueError, r"qzeros has shape \(3, 3\).*\(4, 3\)"),
         ("awq", [AWQ[0].astype("i8"), *AWQ[1:]], TypeError, "qweight is int64.*int32"),
         ("awq", [AWQ[0], AWQ[1].astype("f"), AWQ[2]], TypeError, "scales is float32"),
+        ("awq", [AWQ[0], AWQ[1].astype(">f2"), AWQ[2]], TypeError, "scales has the other byte"),
+        ("awq", [AWQ[0], np.ma.array(AWQ[1]), AWQ[2]], TypeError, "scales is a masked array"),
         ("awq", [AWQ[0], as_tensor(AWQ[1]), AWQ[2]], TypeError, "scales is a PyTorch array"),
         ("awq", [*AWQ[:2], None], TypeError, "qzeros is a NoneType"),
         ("gptq", AWQ, ValueError, r"qweight has shape \(256, 3\).*\(256, 24\)"),

@@ -11,6 +11,7 @@ from ...core._builder import ceil_div, next_power_of_two
 from ...core._expression._operands import as_integer
 from ...core._op import Array
 from ...runtime import _dtypes as dt
+from ...runtime._arrays import NumPyLibrary
 from ...runtime._imports import with_imported
 from ...runtime._libraries import Importer, adapter_for
 from ...runtime._settings import current_settings
@@ -313,6 +314,8 @@ def _with_arrays(run: Callable[[_Arrays], list[Array]], most: int, arrays: _Arra
                 f"{name} is a {adapters[name].name} array, but {first} is a {adapter.name} array; "
                 "convert them to one library"
             )
+        if isinstance(x, np.ndarray):
+            NumPyLibrary().describe(x, name)  # raises if its bits do not tell its values
         if not isinstance(adapter, Importer) and x.device != like.device:
             raise ValueError(
                 f"{first} is on {like.device}, but {name} is on {x.device}; move them to one device"
