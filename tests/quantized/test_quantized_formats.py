@@ -162,7 +162,7 @@ def test_checkpoints_are_read_with_no_gpu(put):
     natural = np.arange(328, dtype=np.int32) // 128
     for g_idx in natural, np.random.default_rng(0).permutation(natural), natural * 0:
         arrays, values = gptq(g_idx)
-        weight = Weight.from_gptq(*map(put, arrays), put(g_idx))
+        weight = Weight.from_gptq(*map(put, arrays), put(g_idx), zeros_borrow=True)
         assert np.array_equal(values_of(weight), values)
         assert ("order" in weight.to_dict()) == (np.diff(g_idx) < 0).any()
     arrays, values = gptq(natural, offset=0)
@@ -185,18 +185,25 @@ def test_words_spelled_out():
 
 
 @pytest.mark.parametrize("put", [np.copy, as_tensor], ids=["NumPy", "PyTorch"])
-def test_a_gptq_zero_of_0_borrows_from_the_next(put):
-    qweight, scales = np.zeros((2, 8), np.int32), np.ones((1, 8), np.float16)
-    qzeros = np.array([[0xFE77F76F]], np.uint32).view(np.int32)  # 0x0F890880 - 0x11111111
-    weight = Weight.from_gptq(*map(put, (qweight, scales, qzeros)))
-    assert weight.to_dict()["zeros"][:, 0].tolist() == [0, 8, 8, 0, 9, 8, 15, 0]
+def test_writers_differ_on_a_gptq_zero_of_0(put):
+    def zeros_of(word, **options):
+        qweight, scales = np.zeros((2, 8), np.int32), np.ones((1, 8), np.float16)
+        qzeros = np.array([[word]], np.uint32).view(np.int32)
+        weight = Weight.from_gptq(*map(put, (qweight, scales, qzeros)), **options)
+        return weight.to_dict()["zeros"][:, 0].tolist()
+
+    for word, borrows in (0x0F890880 - 0x11111111 + 2**32, True), (0xFE78F77F, False):
+        assert zeros_of(word, zeros_borrow=borrows) == [0, 8, 8, 0, 9, 8, 15, 0]
+        with pytest.raises(ValueError, match="pass zeros_borrow"):
+            zeros_of(word)
+    assert zeros_of(0xF7777777) == [*[8] * 7, 0]  # the last has none to borrow from
 
 
 @HOPPER
 def test_a_reordered_gptq_layer(backend):
     g_idx = np.random.default_rng(0).permutation(np.arange(264, dtype=np.int32) // 128)
     arrays, values = gptq(g_idx)
-    weight = Weight.from_gptq(*map(backend.put, (*arrays, g_idx)))
+    weight = Weight.from_gptq(*map(backend.put, (*arrays, g_idx)), zeros_borrow=True)
     assert np.array_equal(backend.get(weight.dequantize()), values.astype(np.float16))
     check_product(backend, random((3, 264), np.float16), weight, values)
 

@@ -33,7 +33,7 @@ VERSION = 1  # of the saved form, which docs/quantized-weights.md describes
 _FIELDS = ("kind", "shape", "group_size", "dtype", "codes", "scales")
 _OPTIONAL = ("g_idx", "order")
 _AWQ_PLACES = (0, 2, 4, 6, 1, 3, 5, 7)
-_GPTQ_ZERO_OFFSETS = {"gptq": 0x11111111, "gptq_v2": 0}
+_GPTQ_ZERO_OFFSETS = {"gptq": 1, "gptq_v2": 0}
 _Arrays = Mapping[str, Array]
 
 
@@ -72,6 +72,7 @@ def from_gptq(
     g_idx: Array | None,
     group_size: int | None,
     checkpoint_format: str,
+    zeros_borrow: bool | None,
 ) -> Parts:
     if checkpoint_format not in _GPTQ_ZERO_OFFSETS:
         raise ValueError(f'checkpoint_format is {checkpoint_format!r}; use "gptq" or "gptq_v2"')
@@ -96,8 +97,7 @@ def from_gptq(
 
         def plain(qweight: Array, scales: Array, qzeros: Array) -> Plain:
             codes = nibbles(qweight.T, range(8))
-            # GPTQModel subtracts from whole words, so a zero of 0 has borrowed from the next.
-            zeros = nibbles(qzeros + _GPTQ_ZERO_OFFSETS[checkpoint_format], range(8)).T
+            zeros = _gptq_zeros(qzeros, _GPTQ_ZERO_OFFSETS[checkpoint_format], zeros_borrow).T
             return Plain(codes[:, order] if order else codes, viewed(scales, "int16").T, zeros)
 
         data = _packed(form, plain, {name: x for name, x in arrays.items() if name != "g_idx"})
@@ -248,6 +248,18 @@ def _require(arrays: _Arrays, name: str, dtype: dt.DType, shape: tuple[int, ...]
     if tuple(x.shape) != shape:
         by += f" of shape {tuple(arrays['scales'].shape)}" if by.endswith("scales") else ""
         raise ValueError(f"{name} has shape {tuple(x.shape)}, but with {by} it must be {shape}")
+
+
+def _gptq_zeros(qzeros: Array, offset: int, zeros_borrow: bool | None) -> Array:
+    """Some writers subtract the offset from whole words, and others from each field."""
+    by_word = nibbles(qzeros + 0x11111111 * offset, range(8))
+    by_field = nibbles(qzeros, range(8)) + offset & 15
+    if zeros_borrow is None and (by_word != by_field).any():
+        raise ValueError(
+            "qzeros has a zero of 0, which GPTQ's writers store in different ways; pass "
+            "zeros_borrow=True if GPTQModel or AutoRound wrote it, or False for Neural Compressor"
+        )
+    return by_word if zeros_borrow else by_field
 
 
 def _only_group_size(columns: int, groups: int) -> int:

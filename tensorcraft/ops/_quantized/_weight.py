@@ -65,10 +65,16 @@ class QuantizedWeight:
         *,
         group_size: int | None = None,
         checkpoint_format: str = "gptq",
+        zeros_borrow: bool | None = None,
     ) -> "QuantizedWeight":
-        """From the tensors of a 4-bit GPTQ checkpoint. The keywords are those of its config."""
+        """From the tensors of a 4-bit GPTQ checkpoint.
+
+        group_size, checkpoint_format: as in its config.
+        zeros_borrow: whether its writer let a zero of 0 borrow from the next when it subtracted
+            one. Only `sym=False` checkpoints can need it, and those that do raise without it.
+        """
         arrays = qweight, scales, qzeros, g_idx
-        return cls._of(_interchange.from_gptq(*arrays, group_size, checkpoint_format))
+        return cls._of(_interchange.from_gptq(*arrays, group_size, checkpoint_format, zeros_borrow))
 
     @classmethod
     def from_mxfp4(cls, blocks: Any, scales: Any, *, dtype: Any = "bfloat16") -> "QuantizedWeight":
