@@ -22,10 +22,11 @@ Config = Mapping[str, Any]
 Tensors = Mapping[str, Callable[[], Array]]  # each is read when it is needed
 
 PAGE_SIZE = 16
-ARCHITECTURES = ("LlamaForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+MODEL_TYPES = {f"{name}ForCausalLM": name.lower() for name in ("Llama", "Qwen2", "Qwen3")}
 # Settings of a checkpoint that would change the arithmetic below.
 ASSUMED = {
     "hidden_act": "silu",
+    "is_causal": True,
     "use_sliding_window": False,
     "partial_rotary_factor": 1,
     "quantization_config": None,
@@ -69,11 +70,13 @@ class Model:
 
         # Older checkpoints store the frequencies too.
         self._unread = {name: read for name, read in tensors.items() if "inv_freq" not in name}
-        self.embeddings = self._read("model.embed_tokens.weight")
+        # Tied embeddings are stored once, under either name.
+        stored = [x for x in ("model.embed_tokens.weight", "lm_head.weight") if x in tensors]
+        is_tied = config.get("tie_word_embeddings") and len(stored) == 1
+        self.embeddings = self._read(stored[0] if is_tied else "model.embed_tokens.weight")
         count = config["num_hidden_layers"]
         self.layers = [self._layer(f"model.layers.{i}", kind) for i in range(count)]
         self.norm = self._read("model.norm.weight")
-        is_tied = config.get("tie_word_embeddings") and "lm_head.weight" not in tensors
         head = self.embeddings if is_tied else self._read("lm_head.weight")
         # The head's errors go straight into the logits, so it gets 8 bits.
         self.head = Linear(tc.quantize_weight(head, "int8") if kind else head, None)
@@ -83,7 +86,7 @@ class Model:
     @classmethod
     def load(cls, folder: Path, dtype: str = "bfloat16", kind: str | None = None) -> "Model":
         index, names = folder / "model.safetensors.index.json", {"model.safetensors"}
-        if index.exists():
+        if index.exists() and not (folder / "model.safetensors").exists():
             names = set(json.loads(index.read_text())["weight_map"].values())
         tensors: dict[str, Callable[[], Array]] = {}
         for name in names:
@@ -122,12 +125,12 @@ class Model:
 
 def check_config(config: Config) -> None:
     name = " and ".join(config.get("architectures") or ["not named"])
-    if name not in ARCHITECTURES:
-        raise ValueError(f"the architecture is {name}; this example has {', '.join(ARCHITECTURES)}")
+    if name not in MODEL_TYPES:
+        raise ValueError(f"the architecture is {name}; this example has {', '.join(MODEL_TYPES)}")
     settings = {**config, **rope_settings(config)}
-    for name, value in ASSUMED.items():
-        if settings.get(name, value) != value:
-            raise ValueError(f"this example needs {name}={value!r}, not {settings[name]!r}")
+    for key, value in {"model_type": MODEL_TYPES[name], **ASSUMED}.items():
+        if settings.get(key, value) != value:
+            raise ValueError(f"this example needs {key}={value!r}, not {settings[key]!r}")
 
 
 def rope_settings(config: Config) -> Config:
@@ -146,7 +149,8 @@ def rope_frequencies(config: Config, head_size: int) -> Array:
     if rope["rope_type"] != "llama3":
         raise ValueError(f"rope_type is {rope['rope_type']!r}; this example has default and llama3")
     # Pairs that made few turns over the original context are slowed, and those with many are not.
-    turns = frequencies * rope["original_max_position_embeddings"] / (2 * np.pi)
+    context = {**rope, **config}["original_max_position_embeddings"]
+    turns = frequencies * context / (2 * np.pi)
     limits = rope["low_freq_factor"], rope["high_freq_factor"]
     return frequencies * np.interp(turns, limits, (1 / rope["factor"], 1))
 
@@ -196,9 +200,10 @@ class Batch:
     def prefill(self, prompts: Sequence[Sequence[int]]) -> Array:
         """Starts anew. The prompts are packed end to end, with no padding."""
         xp, lengths, words = self.model.xp, [len(x) for x in prompts], len(self.model.embeddings)
-        for length, capacity in zip(lengths, self.capacities, strict=True):
+        for i, (length, capacity) in enumerate(zip(lengths, self.capacities, strict=True)):
             if not 0 < length <= capacity:
-                raise ValueError(f"a prompt must have 1 to {capacity} tokens, not {length}")
+                problem = f"{length} tokens, and room for {capacity}" if length else "no tokens"
+                raise ValueError(f"prompt {i} has {problem}")
         tokens = np.concatenate(prompts)
         if (unknown := tokens[(tokens < 0) | (tokens >= words)]).size:
             raise ValueError(f"a prompt has token {unknown[0]}, and the model 0 to {words - 1}")
@@ -316,7 +321,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
 
-    tokenizer = Tokenizer.from_file(str(options.folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_buffer((options.folder / "tokenizer.json").read_bytes())
+    tokenizer.no_truncation()  # a fine-tuned model's file may have both, from its training
+    tokenizer.no_padding()
     model = Model.load(options.folder, options.dtype, options.weights)
     prompts = [tokenizer.encode(text).ids for text in options.prompts]
     sampling = {name: vars(options)[name] for name in ("temperature", "top_k", "top_p", "seed")}

@@ -12,7 +12,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 import tensorcraft as tc
 from bench.check import WrongResultError
@@ -73,6 +73,9 @@ def folder(tmp_path):
     words = tokenizers.models.WordLevel({f"w{i}": i for i in range(WORDS)}, "w0")
     tokenizer = tokenizers.Tokenizer(words)
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    # A fine-tuned model's file often keeps these from its training.
+    tokenizer.enable_truncation(8)
+    tokenizer.enable_padding(length=8)
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     return save("llama3", tmp_path)
 
@@ -137,6 +140,19 @@ def test_rope_settings_from_before_transformers_5():
     np.testing.assert_allclose(plain, [1, 0.1])
 
 
+def test_an_original_context_outside_the_rope_settings_wins():
+    settings = {**SIZES, "rope_scaling": LLAMA_3_ROPE, "original_max_position_embeddings": 8}
+    config = transformers.LlamaConfig(**copy.deepcopy(settings))
+    expected = transformers.LlamaModel(config).rotary_emb.inv_freq
+    np.testing.assert_allclose(rope_frequencies(settings, 32), expected, rtol=1e-6)
+
+
+def test_a_missing_tokenizer_is_named(folder):
+    (folder / "tokenizer.json").unlink()
+    with pytest.raises(FileNotFoundError, match=r"tokenizer\.json"):
+        main([str(folder), "w1"])
+
+
 @pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
 def test_the_command_continues_texts_up_to_a_stop_token(backend, folder, capsys, file):
     added = [likeliest(prompt, 4) for prompt in PROMPTS]
@@ -177,7 +193,7 @@ def test_nan_logits_are_reported(backend, folder):
 def test_prompts_that_do_not_fit_are_refused(backend, folder):
     model = Model.load(folder, "float16")
     for prompt, count, message in [
-        ([], 3, "1 to 2 tokens, not 0"),
+        ([], 1, "prompt 0 has no tokens"),
         ([1], 0, "to add is 0"),
         ([1, 1], POSITIONS, f"{POSITIONS} positions, too few for {POSITIONS + 1}"),
         ([1, WORDS], 1, f"has token {WORDS}"),
@@ -186,6 +202,8 @@ def test_prompts_that_do_not_fit_are_refused(backend, folder):
         with pytest.raises(ValueError, match=message):
             generate(model, [prompt], count)
     batch = Batch(model, [len(x) for x in PROMPTS])
+    with pytest.raises(ValueError, match="prompt 1 has 15 tokens, and room for 1"):
+        batch.prefill([[1], PROMPTS[2], [1]])
     batch.prefill(PROMPTS)
     with pytest.raises(ValueError, match="no room"):
         batch.decode()
@@ -196,6 +214,8 @@ def test_prompts_that_do_not_fit_are_refused(backend, folder):
     [
         ({"architectures": ["GemmaForCausalLM"]}, "architecture is GemmaForCausalLM"),
         ({"architectures": None}, "architecture is not named"),
+        ({"model_type": "mistral"}, "model_type='llama', not 'mistral'"),
+        ({"is_causal": False}, "is_causal=True, not False"),
         ({"hidden_act": "gelu"}, "hidden_act='silu', not 'gelu'"),
         ({"use_sliding_window": True}, "use_sliding_window"),
         ({"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
@@ -215,6 +235,28 @@ def test_a_stored_head_wins_over_tying(backend, folder):
     edit(folder / "config.json", tie_word_embeddings=True)
     stored = load_file(folder / "model.safetensors")["lm_head.weight"]
     np.testing.assert_array_equal(backend.get(Model.load(folder).head.weight), stored)
+
+
+def test_tied_embeddings_may_be_stored_as_the_head(backend, tmp_path):
+    """As safetensors' save_model does, which keeps the first name in the alphabet."""
+    path = save("llama", tmp_path) / "model.safetensors"
+    tensors = load_file(path)
+    stored = tensors["lm_head.weight"] = tensors.pop("model.embed_tokens.weight")
+    path.unlink()
+    save_file(tensors, path)
+    model = Model.load(tmp_path)
+    assert model.head.weight is model.embeddings
+    np.testing.assert_array_equal(backend.get(model.embeddings), stored)
+
+
+def test_a_single_file_wins_over_shards_as_in_transformers(backend, tmp_path):
+    folder = save("llama with biases", tmp_path / "both", max_shard_size="100KB")
+    for path in save("llama3", tmp_path / "single").iterdir():
+        path.replace(folder / path.name)
+    expected = transformers.AutoModelForCausalLM.from_pretrained(folder).model.norm.weight
+    np.testing.assert_array_equal(
+        backend.get(Model.load(folder, "float32").norm), expected.detach().float()
+    )
 
 
 def test_pytorch_is_not_imported(folder):
