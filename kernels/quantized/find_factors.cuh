@@ -61,7 +61,7 @@ struct FindFactors {
       poison += __shfl_xor_sync(kAllLanes, poison, flip);
     }
     GroupFactors found = for_range(low, high);
-    poison += found.scale * 0;
+    poison += widen(convert<typename Config::Rounded>(fmaxf(-low, high))) * 0;
     if (poison != 0) found = {poison, 0};
     if (threadIdx.x % kWarpSize == 0) factors[index] = found;
   }

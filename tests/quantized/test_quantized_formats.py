@@ -102,6 +102,15 @@ def test_values_at_the_ends_of_the_range(backend):
 
 
 @HOPPER
+def test_a_value_beyond_the_dtype_is_not_clamped(backend):
+    dense = np.ones((2, 32), np.float32)
+    dense[0, 3], dense[1, 3], dense[1, 20] = 65504, 1e5, -1e5
+    weight = tc.quantize_weight(backend.put(dense), "int8", group_size=16, dtype="float16")
+    got = backend.get(weight.dequantize())
+    assert np.isfinite(got[0]).all() and np.isnan(got[1]).all()
+
+
+@HOPPER
 @pytest.mark.parametrize(
     ("shape", "kind", "options", "error", "message"),
     [
