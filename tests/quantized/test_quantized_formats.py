@@ -102,6 +102,15 @@ def test_values_at_the_ends_of_the_range(backend):
 
 
 @HOPPER
+def test_a_value_beyond_the_dtype_is_not_clamped(backend):
+    dense = np.ones((2, 32), np.float32)
+    dense[0, 3], dense[1, 3], dense[1, 20] = 65504, 1e5, -1e5
+    weight = tc.quantize_weight(backend.put(dense), "int8", group_size=16, dtype="float16")
+    got = backend.get(weight.dequantize())
+    assert np.isfinite(got[0]).all() and np.isnan(got[1]).all()
+
+
+@HOPPER
 @pytest.mark.parametrize(
     ("shape", "kind", "options", "error", "message"),
     [
@@ -119,7 +128,7 @@ def test_quantizing_refuses(backend, shape, kind, options, error, message):
         tc.quantize_weight(backend.put(np.zeros(shape, np.float16)), kind, **options)
 
 
-# Checkpoints. These pack as AutoAWQ's and AutoGPTQ's linear layers do.
+# Checkpoints. These pack as AutoAWQ and GPTQModel do.
 
 
 def words(fields, order=range(8)):
@@ -142,9 +151,9 @@ def awq(inputs=256, outputs=24, size=64):
     return [words(codes, order), scales, words(zeros, order)], values
 
 
-def gptq(g_idx, outputs=24, offset=1):
+def gptq(g_idx, outputs=24, offset=0x11111111):
     codes, scales, zeros, values = checkpoint(len(g_idx), outputs, g_idx)
-    return [words(codes.T).T.copy(), scales, words((zeros - offset) % 16)], values
+    return [words(codes.T).T.copy(), scales, words(zeros) - offset], values
 
 
 def values_of(weight):
@@ -162,7 +171,7 @@ def test_checkpoints_are_read_with_no_gpu(put):
     natural = np.arange(328, dtype=np.int32) // 128
     for g_idx in natural, np.random.default_rng(0).permutation(natural), natural * 0:
         arrays, values = gptq(g_idx)
-        weight = Weight.from_gptq(*map(put, arrays), put(g_idx))
+        weight = Weight.from_gptq(*map(put, arrays), put(g_idx), zeros_borrow=True)
         assert np.array_equal(values_of(weight), values)
         assert ("order" in weight.to_dict()) == (np.diff(g_idx) < 0).any()
     arrays, values = gptq(natural, offset=0)
@@ -184,11 +193,26 @@ def test_words_spelled_out():
     assert values_of(weight)[0].tolist() == list(range(-8, 0))
 
 
+@pytest.mark.parametrize("put", [np.copy, as_tensor], ids=["NumPy", "PyTorch"])
+def test_writers_differ_on_a_gptq_zero_of_0(put):
+    def zeros_of(word, **options):
+        qweight, scales = np.zeros((2, 8), np.int32), np.ones((1, 8), np.float16)
+        qzeros = np.array([[word]], np.uint32).view(np.int32)
+        weight = Weight.from_gptq(*map(put, (qweight, scales, qzeros)), **options)
+        return weight.to_dict()["zeros"][:, 0].tolist()
+
+    for word, borrows in (0x0F890880 - 0x11111111 + 2**32, True), (0xFE78F77F, False):
+        assert zeros_of(word, zeros_borrow=borrows) == [0, 8, 8, 0, 9, 8, 15, 0]
+        with pytest.raises(ValueError, match="pass zeros_borrow"):
+            zeros_of(word)
+    assert zeros_of(0xF7777777) == [*[8] * 7, 0]  # the last has none to borrow from
+
+
 @HOPPER
 def test_a_reordered_gptq_layer(backend):
     g_idx = np.random.default_rng(0).permutation(np.arange(264, dtype=np.int32) // 128)
     arrays, values = gptq(g_idx)
-    weight = Weight.from_gptq(*map(backend.put, (*arrays, g_idx)))
+    weight = Weight.from_gptq(*map(backend.put, (*arrays, g_idx)), zeros_borrow=True)
     assert np.array_equal(backend.get(weight.dequantize()), values.astype(np.float16))
     check_product(backend, random((3, 264), np.float16), weight, values)
 
@@ -229,6 +253,8 @@ BLOCKS = np.zeros((8, 2, 16), np.uint8)
         ("awq", [*AWQ[:2], AWQ[2][:3]], ValueError, r"qzeros has shape \(3, 3\).*\(4, 3\)"),
         ("awq", [AWQ[0].astype("i8"), *AWQ[1:]], TypeError, "qweight is int64.*int32"),
         ("awq", [AWQ[0], AWQ[1].astype("f"), AWQ[2]], TypeError, "scales is float32"),
+        ("awq", [AWQ[0], AWQ[1].astype(">f2"), AWQ[2]], TypeError, "scales has the other byte"),
+        ("awq", [AWQ[0], np.ma.array(AWQ[1]), AWQ[2]], TypeError, "scales is a masked array"),
         ("awq", [AWQ[0], as_tensor(AWQ[1]), AWQ[2]], TypeError, "scales is a PyTorch array"),
         ("awq", [*AWQ[:2], None], TypeError, "qzeros is a NoneType"),
         ("gptq", AWQ, ValueError, r"qweight has shape \(256, 3\).*\(256, 24\)"),

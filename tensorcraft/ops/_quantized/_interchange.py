@@ -11,6 +11,7 @@ from ...core._builder import ceil_div, next_power_of_two
 from ...core._expression._operands import as_integer
 from ...core._op import Array
 from ...runtime import _dtypes as dt
+from ...runtime._arrays import NumPyLibrary
 from ...runtime._imports import with_imported
 from ...runtime._libraries import Importer, adapter_for
 from ...runtime._settings import current_settings
@@ -71,6 +72,7 @@ def from_gptq(
     g_idx: Array | None,
     group_size: int | None,
     checkpoint_format: str,
+    zeros_borrow: bool | None,
 ) -> Parts:
     if checkpoint_format not in _GPTQ_ZERO_OFFSETS:
         raise ValueError(f'checkpoint_format is {checkpoint_format!r}; use "gptq" or "gptq_v2"')
@@ -95,8 +97,7 @@ def from_gptq(
 
         def plain(qweight: Array, scales: Array, qzeros: Array) -> Plain:
             codes = nibbles(qweight.T, range(8))
-            # A zero of 0 is stored as 15.
-            zeros = nibbles(qzeros, range(8)).T + _GPTQ_ZERO_OFFSETS[checkpoint_format] & 15
+            zeros = _gptq_zeros(qzeros, _GPTQ_ZERO_OFFSETS[checkpoint_format], zeros_borrow).T
             return Plain(codes[:, order] if order else codes, viewed(scales, "int16").T, zeros)
 
         data = _packed(form, plain, {name: x for name, x in arrays.items() if name != "g_idx"})
@@ -249,6 +250,18 @@ def _require(arrays: _Arrays, name: str, dtype: dt.DType, shape: tuple[int, ...]
         raise ValueError(f"{name} has shape {tuple(x.shape)}, but with {by} it must be {shape}")
 
 
+def _gptq_zeros(qzeros: Array, offset: int, zeros_borrow: bool | None) -> Array:
+    """Some writers subtract the offset from whole words, and others from each field."""
+    by_word = nibbles(qzeros + 0x11111111 * offset, range(8))
+    by_field = nibbles(qzeros, range(8)) + offset & 15
+    if zeros_borrow is None and (by_word != by_field).any():
+        raise ValueError(
+            "qzeros has a zero of 0, which GPTQ's writers store in different ways; pass "
+            "zeros_borrow=True if GPTQModel or AutoRound wrote it, or False for Neural Compressor"
+        )
+    return by_word if zeros_borrow else by_field
+
+
 def _only_group_size(columns: int, groups: int) -> int:
     """The groups are equal, or their size is a power of two and the last is short."""
     least = max(1, ceil_div(columns, max(groups, 1)))
@@ -313,6 +326,8 @@ def _with_arrays(run: Callable[[_Arrays], list[Array]], most: int, arrays: _Arra
                 f"{name} is a {adapters[name].name} array, but {first} is a {adapter.name} array; "
                 "convert them to one library"
             )
+        if isinstance(x, np.ndarray):
+            NumPyLibrary().describe(x, name)  # raises if its bits do not tell its values
         if not isinstance(adapter, Importer) and x.device != like.device:
             raise ValueError(
                 f"{first} is on {like.device}, but {name} is on {x.device}; move them to one device"
