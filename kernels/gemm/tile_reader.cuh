@@ -67,15 +67,15 @@ struct TileReader<Input<T, kRank>, kOuter, kDepth, kKMajor, kVector, kThreads>
   using Share::has, Share::k, Share::kCount, Share::line, Share::outer, Share::place;
   using typename Share::Raw;
 
-  const T* first;  // this thread's first vector
-  i64 outer_stride, k_stride;
+  i64 outer_stride, k_stride;  // the input's own is 0 if K is 1, even where vectors lie along K
+  const T* first;              // this thread's first vector
   int outer_left;
   i64 k_left;
 
   TC_DEVICE TileReader(const Input<T, kRank>& input, const Work<kRank>& work, i64 corner)
-      : first(input.matrix.at(work.batch, corner + outer(0), work.k_begin + k(0))),
-        outer_stride(input.matrix.row_stride),
+      : outer_stride(input.matrix.row_stride),
         k_stride(kKMajor && kVector > 1 ? 1 : input.matrix.col_stride),
+        first(input.matrix.at(work.batch, corner + outer(0), 0) + (work.k_begin + k(0)) * k_stride),
         outer_left(lesser<i64>(input.outer - corner, kOuter)),
         k_left(work.k_count) {}
 

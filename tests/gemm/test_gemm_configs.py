@@ -52,6 +52,15 @@ def test_portable_configs(backend, version, config, layout):
     check_config(backend, version, config, (264, 200, 232), np.float16, layout)
 
 
+@pytest.mark.archs("sm_80")
+@pytest.mark.sanitize
+@pytest.mark.parametrize("version", ["mma", "tensor_core"])
+@pytest.mark.parametrize(("dtype", "depth"), [(np.int8, 192), (np.float16, 96)])
+@pytest.mark.parametrize("shape", [(101, 72, 1), (7, 7, 1), (1, 1, 200)], ids=str)
+def test_an_axis_of_one_in_tiles_that_threads_share_unevenly(backend, version, dtype, depth, shape):
+    check_config(backend, version, tile(64, 64, depth), shape, dtype)
+
+
 @pytest.mark.archs("sm_90")
 @pytest.mark.sanitize
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from ...core import _tma
@@ -217,19 +217,10 @@ class OnRung(GroupedVariant):
     ) -> None:
         setup, problem = self.rung.set_up_for(tiling, self._real(product, groups), builder.device)
         sides = (
-            _readable(builder, side, access, setup.route)
+            pack_side(builder, side, access, setup.route) if access.packs else side
             for side, access in zip((problem.a, problem.b), setup.accesses)
         )
         self.rung.launch(builder, setup, problem.with_packed(*sides))
-
-
-def _readable(builder: PlanBuilder, side: Side, access: Access, route: Route) -> Side:
-    side = pack_side(builder, side, access, route) if access.packs else side
-    if not access.k_major or access.vector == 1:
-        return side
-    # Vectors along K need a stride of 1 there, which an axis of length 1 may not have.
-    values = side.values
-    return replace(side, values=values.view(values.shape, (*values.strides[:-1], 1)))
 
 
 OF_ROWS = tuple(map(OnRung, (_MmaOfRows(), _TensorCoreOfRows(), _FmaOfRows())))
