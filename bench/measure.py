@@ -128,7 +128,9 @@ def _measure_in_graphs(case: Case, result: CaseResult) -> None:
     torch.manual_seed(0)
     sets = timing.input_sets(lambda: case.make_inputs("cuda"))
     recordings = {}
-    for name, call in checked_calls(case, sets[0], result).items():
+    calls = checked_calls(case, sets[0], result)
+    torch.cuda.empty_cache()  # a capture can neither use nor free what the reference left cached
+    for name, call in calls.items():
         with _reporting(result, name):
             recordings[name] = timing.record(call, sets)
 

@@ -30,7 +30,9 @@ def obstacle(module: Any) -> str | None:
     for flag, usual in _LAYOUT.items():
         if getattr(module, flag, usual) != usual:
             return f"its {flag} is {not usual}"
-    if getattr(module._apply_gate, "__name__", None) != "_default_apply_gate":
+    # Not the bound method's name, which torch.compile 2.11 finds unequal to every string.
+    gate = getattr(type(module)._apply_gate, "__name__", None)
+    if gate != "_default_apply_gate" or "_apply_gate" in module.__dict__:
         return "its _apply_gate has been replaced"
     if activation_of(module.act_fn) is None:
         return f"its activation is {type(module.act_fn).__name__}"

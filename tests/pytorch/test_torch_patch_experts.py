@@ -97,6 +97,9 @@ def test_a_gate_that_is_replaced_after_the_patch_still_runs(device):
         model.set_experts_implementation("batched_mm")
         model.get_submodule(EXPERTS)._apply_gate = lambda both: sum(both.chunk(2, -1))
     assert_same_step(*models, batch_of(device))
+    torch.compiler.reset()
+    compiled = torch.compile(models[0], backend="aot_eager", fullgraph=True)
+    assert_same_step(compiled, models[1], batch_of(device))
 
 
 @pytest.mark.parametrize(
