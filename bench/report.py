@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import statistics
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -78,18 +79,18 @@ def _section(groups: Sequence[GroupResult], plot: str) -> str:
     if not groups:
         return _NOTHING
     origins = [f"Recorded on {table.environment_line(group.environment)}." for group in groups]
-    is_one_run = len(set(origins)) == 1
+    usual = statistics.mode(origins)
     blocks = [
         "## Summary",
         *summary.for_page(groups, plot),
         "## Every case",
-        *[origins[0]] * is_one_run,
+        usual + " A table from another run says so." * (len(set(origins)) > 1),
         _HOW_TO_READ,
         table.as_markdown(table.summary_rows(groups), 2),
     ]
     for group, origin in zip(groups, origins):
         cases = table.as_markdown(table.case_rows(group))
-        blocks += [f"### {group.name}", group.description, cases, *[origin] * (not is_one_run)]
+        blocks += [f"### {group.name}", group.description, cases, *[origin] * (origin != usual)]
     return "\n\n".join(blocks)
 
 

@@ -262,6 +262,8 @@ def test_the_report_follows_the_results(tmp_path):
     report.main(write)
     for row in "| cuBLAS | A card | 1 | 2.00 |", "| cuBLAS | B | 1 | 3.00 |":
         assert row in readme.read_text()
+    usual, _, last = page.read_text().partition("### medium")
+    assert "Recorded on A card" in usual and "another run" in usual and "Recorded on B" in last
 
 
 def test_cases_are_listed_and_chosen_without_a_gpu():
